@@ -1,0 +1,18 @@
+# Ordinary photos and video: faces are found and aligned, then recognised as in robust.yaml.
+image: {detect: true}
+features:
+  - align
+  - branches:
+      gabor:
+        - mirror: {weight: 0.2}
+        - light: {contrast: 2}
+        - gabor
+        - wccn: {bands: 3, rank: 256}
+      codes:
+        - mirror: {weight: 0.2}
+        - light
+        - codes
+        - wccn: {bands: 4, rank: 128}
+classifier:
+  centroid: {metric: cosine}
+reject: {false_accept_rate: 0.01, stranger_spread: 0.044}

@@ -1,0 +1,47 @@
+"""Classical face recognition in PyTorch."""
+
+from importlib import import_module
+from typing import Any
+
+# Public names load on first use, so that `torchface --help` needs no torch.
+_HOMES = {
+    "Align": "detection.align",
+    "BPNetwork": "classifiers.bp",
+    "Branches": "stages.chain",
+    "Classifier": "stages.classifier",
+    "Codes": "features.codes",
+    "Equalize": "features.equalize",
+    "FaceDataset": "data.dataset",
+    "Farthest": "classifiers.farthest",
+    "Gabor": "features.gabor",
+    "ICA": "features.ica",
+    "KNN": "classifiers.knn",
+    "LDA": "features.lda",
+    "Light": "features.light",
+    "Match": "rejection.decision",
+    "Mirror": "features.mirror",
+    "NearestCentroid": "classifiers.centroid",
+    "PCA": "features.pca",
+    "RBFNetwork": "classifiers.rbf",
+    "Recognizer": "recognizer",
+    "Stage": "stages.stage",
+    "Tones": "features.tones",
+    "UnitLength": "features.unit_length",
+    "UserError": "errors",
+    "WCCN": "features.wccn",
+    "evaluate": "experiment.evaluation",
+    "identify_video": "video",
+    "run_experiment": "experiment.run",
+    "write_run": "report.run_folder",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'torchface' has no attribute {name!r}")
+    return getattr(import_module(f"torchface.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from torchface.cli import main
+
+main()

@@ -1,0 +1,184 @@
+"""A three-layer back-propagation network."""
+
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from torchface.classifiers.bp_training import Schedule, train_networks
+from torchface.errors import UserError
+from torchface.ops.delta_rule import Layers, NetworkStack
+from torchface.ops.devices import generator, tile_elements
+from torchface.settings import Count, Fraction, NonNegative, Positive, Share, Whole, checked
+from torchface.stages.classifier import Classifier, without_row
+from torchface.stages.stage import Examples
+
+_LAYERS = ("hidden_weight", "hidden_bias", "output_weight", "output_bias")
+
+
+class BPNetwork(Classifier):
+    """A sigmoid hidden layer and one linear output a class, trained by gradient descent with momentum.
+
+    `batch_size=None` takes full batches, as `vogl=True` always does. With `tolerance`, training ends once every
+    output for every training sample is that near its target. `history` has each epoch's loss and accuracy.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    history: Tensor
+    hidden_weight: nn.Parameter
+    hidden_bias: nn.Parameter
+    output_weight: nn.Parameter
+    output_bias: nn.Parameter
+
+    @checked
+    def __init__(
+        self,
+        hidden: Count = 100,
+        epochs: Count = 150,
+        batch_size: Count | None = 32,
+        learning_rate: Positive | None = None,
+        momentum: Fraction = 0.9,
+        loss: Literal["cross_entropy", "squared"] = "cross_entropy",
+        noise: NonNegative = 0.0,
+        tolerance: Share | None = None,
+        vogl: bool = False,
+        standardize: bool = True,
+        seed: Whole = 0,
+    ) -> None:
+        super().__init__()
+        self.hidden = hidden
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.momentum = momentum
+        self.loss = loss
+        self.noise = noise
+        self.tolerance = tolerance
+        self.vogl = vogl
+        self.standardize = standardize
+        self.seed = seed
+        self.learns("mean", "scale", "history")
+        self._set_layers([torch.empty(0)] * 4)
+
+    @property
+    def rate(self) -> float:
+        """The error's curvature grows with the hidden layer, so the default rate falls with it."""
+        return self.learning_rate or min(0.05, 10 / self.hidden)
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.epochs, self.batch_size, self.momentum, self.noise, self.tolerance, self.vogl, self.seed)
+
+    def forward(self, x: Any) -> Tensor:
+        hidden = F.linear((self.queries(x, self.mean) - self.mean) / self.scale, self.hidden_weight, self.hidden_bias)
+        return F.linear(hidden.sigmoid(), self.output_weight, self.output_bias)
+
+    def fit(self, x: Any, y: Any = None) -> Self:
+        (error,) = _train([self], [self._inputs(x, y)])
+        if error:
+            raise error
+        return self
+
+    @classmethod
+    def fit_together(cls, stages: Sequence[Self], data: Sequence[Examples]) -> list[Examples | UserError]:
+        """Networks that step in time with each other train as one stack, whatever their sizes and rates."""
+        errors: list[UserError | None] = [None] * len(stages)
+        inputs, stacks = {}, defaultdict(list)
+        for index, (stage, examples) in enumerate(zip(stages, data, strict=True)):
+            try:
+                inputs[index] = stage._inputs(stage.training_input(examples), examples.y)
+            except UserError as error:
+                errors[index] = error
+            else:
+                stacks[stage.schedule, stage.loss, id(examples.y)].append(index)
+        for indices in stacks.values():
+            indices.sort(key=lambda index: (stages[index].hidden, len(stages[index].mean)))
+            # A stack should stay in the cache, and like sizes waste the least padding.
+            largest = max(stages[i].hidden * (len(stages[i].mean) + len(stages[i].classes)) for i in indices)
+            step = 2 * max(1, tile_elements(stages[indices[0]].device) // (8 * largest))
+            for start in range(0, len(indices), step):
+                part = indices[start : start + step]
+                for index, failure in zip(
+                    part, _train([stages[i] for i in part], [inputs[i] for i in part]), strict=True
+                ):
+                    errors[index] = failure
+        return [error or examples for error, examples in zip(errors, data, strict=True)]
+
+    def _inputs(self, x: Any, y: Any) -> tuple[Tensor, Tensor]:
+        """Learns how to scale the inputs, and gives them scaled, with their columns."""
+        x, columns = self.training_set(x, y)
+        if len(self.classes) < 2:
+            raise UserError(
+                "A BP network needs two classes or more. Add a person, or use a knn or centroid classifier."
+            )
+        self.mean, variance = x.mean(0), x.var(0, correction=0)
+        overall = variance.mean().clamp(min=torch.finfo(x.dtype).tiny)
+        variance = variance.clamp(min=1e-6 * overall) if self.standardize else overall.expand_as(variance)
+        # Thousands of correlated pixels at unit variance would drive the sigmoids flat in one step.
+        self.scale = (variance * max(1, x.shape[1] / 256)).sqrt()
+        return (x - self.mean) / self.scale, columns
+
+    def initial_layers(self, inputs: int, classes: int) -> Layers:
+        """Glorot's uniform weights, and zero biases."""
+        random = generator(self.seed)
+
+        def weights(rows: int, columns: int) -> Tensor:
+            bound = math.sqrt(6 / (rows + columns))
+            return torch.empty((rows, columns), dtype=torch.float32).uniform_(-bound, bound, generator=random)
+
+        return (
+            weights(self.hidden, inputs),
+            torch.zeros(self.hidden),
+            weights(classes, self.hidden),
+            torch.zeros(classes),
+        )
+
+    def _set_layers(self, layers: Sequence[Tensor]) -> None:
+        for name, values in zip(_LAYERS, layers, strict=True):
+            setattr(self, name, nn.Parameter(values.detach().clone(memory_format=torch.contiguous_format)))
+
+    def _verdict(self, x: Tensor, columns: Tensor) -> UserError | None:
+        """Whether training failed. A network that only had too little time gets a warning."""
+        losses = self.history[:, 0]
+        sound = all(bool(tensor.isfinite().all()) for tensor in (losses, *self.parameters()))
+        chance = float(torch.bincount(columns.cpu()).max()) / len(columns)
+        accuracy = (
+            float((self.predict(x * self.scale + self.mean) == self.classes[columns]).float().mean()) if sound else 0
+        )
+        at_chance = accuracy <= chance + 0.1 * min(chance * 10, 1 - chance)
+        # An untrained network's loss is about this.
+        untrained = math.log(len(self.classes)) if self.loss == "cross_entropy" else 0.5 * len(self.classes)
+        if not sound or (at_chance and losses.max() > 3 * untrained):
+            return UserError(
+                f"The BP network diverged at learning_rate {self.rate:g} and momentum {self.momentum:g}. "
+                f"Lower them, as with --set bp.learning_rate={min(self.rate / 5, 0.05):g}."
+            )
+        if at_chance and not self.capped:
+            warnings.warn(
+                f"A BP network ended near chance, at {accuracy:.0%} of its training set. "
+                "Raise bp.epochs or bp.hidden, or change bp.learning_rate.",
+                stacklevel=2,
+            )
+        return None
+
+    def remove(self, column: int) -> None:
+        outputs = [without_row(values, column) for values in (self.output_weight, self.output_bias)]
+        self._set_layers([self.hidden_weight, self.hidden_bias, *outputs])
+
+
+def _train(networks: Sequence[BPNetwork], inputs: Sequence[tuple[Tensor, Tensor]]) -> list[UserError | None]:
+    first, (example, columns) = networks[0], inputs[0]
+    starts = [network.initial_layers(len(network.mean), len(first.classes)) for network in networks]
+    stack = NetworkStack(starts, softmax=first.loss == "cross_entropy", like=example)
+    rates = torch.tensor([network.rate for network in networks], dtype=example.dtype).to(example.device)
+    histories = train_networks(stack, [x for x, _ in inputs], columns, rates.view(-1, 1, 1), first.schedule)
+    for index, network in enumerate(networks):
+        network._set_layers(stack.layers(index))
+        network.history = histories[index]
+    return [network._verdict(*own) for network, own in zip(networks, inputs, strict=True)]

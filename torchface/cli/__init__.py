@@ -1,0 +1,41 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+from pathlib import Path
+
+import typer
+
+from torchface.cli import inspecting, people, training
+from torchface.cli.terminal import reporting
+
+app = typer.Typer(
+    help="Classical face recognition in PyTorch.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+COMMANDS = {
+    "train": training.train,
+    "evaluate": training.evaluate,
+    "identify": people.identify,
+    "enroll": people.enroll,
+    "forget": people.forget,
+    "check": inspecting.check,
+    "pca": inspecting.pca,
+    "cache": inspecting.cache,
+}
+for _name, _command in COMMANDS.items():
+    app.command(_name)(_command)
+
+
+def main(command: str | None = None) -> None:
+    """Runs the `torchface` command, or only one of its commands, as the scripts do."""
+    with reporting():
+        if command is None:
+            app(prog_name="torchface")
+        else:
+            single = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+            single.command()(COMMANDS[command])
+            single(prog_name=f"python {Path(sys.argv[0]).name}")

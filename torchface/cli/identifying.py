@@ -1,0 +1,172 @@
+"""The work of `identify`: going through files and folders, and printing what is in them."""
+
+import glob
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from torchface.cli.terminal import say, table_lines, tell
+from torchface.data.files import suffix, walk
+from torchface.data.framing import Face
+from torchface.data.images import IMAGE_SUFFIXES, DamagedImageError, as_image, decode, is_image
+from torchface.data.reading import in_threads
+from torchface.data.samples import natural_key
+from torchface.detection.cascade import MissingExtraError
+from torchface.detection.frames import VIDEO_SUFFIXES, VideoReader, VideoWriter
+from torchface.errors import UserError, counted, some
+from torchface.progress import track
+from torchface.recognizer import PICTURES_AT_ONCE, Recognizer
+from torchface.rejection.decision import Match
+from torchface.report.output_folder import staged
+from torchface.video import follow
+
+
+def expand(typed: str) -> list[Path]:
+    """The file itself, the pictures and videos in a folder, or what a pattern matches where the shell leaves that."""
+    path = Path(typed).expanduser()
+    if not path.is_dir():
+        return [path] if path.exists() else [Path(name) for name in sorted(glob.glob(typed), key=natural_key)] or [path]
+    names = list(walk(path))
+    media = [name for name in names if suffix(name) in IMAGE_SUFFIXES | VIDEO_SUFFIXES or is_image(path / name)]
+    if not media:
+        raise UserError(f"There are no images or videos in {typed}.")
+    if others := sorted(set(names) - set(media)):
+        tell(f"Note: these files in {typed} are not images or videos: {some(others)}.")
+    return [path / name for name in media]
+
+
+def identify_paths(
+    model: Recognizer, typed: Sequence[str], as_json: bool, annotate: Path | None, overwrite: bool
+) -> None:
+    """Goes on past a file that cannot be read, and ends with an error if there was one."""
+    with ExitStack() as stack:
+        session = _Session(model, as_json, stack.enter_context(staged(annotate, overwrite)) if annotate else None)
+        sources: list[Path | int] = []
+        for text in typed:
+            try:
+                sources += (
+                    [int(text)] if text.isdecimal() and len(text) < 3 and not Path(text).exists() else expand(text)
+                )
+            except UserError as error:
+                session.fail(text, error)
+        for moving, run in groupby(
+            sources, key=lambda source: isinstance(source, int) or suffix(source.name) in VIDEO_SUFFIXES
+        ):
+            group: list[Any] = list(run)
+            for start in track(range(0, len(group), 1 if moving else PICTURES_AT_ONCE), "Identifying"):
+                session.video(group[start]) if moving else session.pictures(group[start : start + PICTURES_AT_ONCE])
+        session.flush()
+    if session.failed:
+        raise UserError(f"{counted(len(session.failed), 'path')} could not be read: {some(session.failed)}.")
+
+
+class _Session:
+    def __init__(self, model: Recognizer, as_json: bool, copies: Path | None) -> None:
+        self.model, self.as_json, self.copies = model, as_json, copies
+        self.failed: list[object] = []
+        self.rows: list[list[str]] = []
+
+    def fail(self, source: object, error: UserError) -> None:
+        if isinstance(error, MissingExtraError):
+            raise error
+        tell(f"Cannot read {source}: {str(error).rstrip('.')}.")
+        self.failed.append(source)
+
+    def pictures(self, files: list[Path]) -> None:
+        def faces_in(file: Path) -> list[Face] | DamagedImageError:
+            try:
+                return self.model.framing.faces(file)
+            except DamagedImageError as error:
+                return error
+
+        readable = []
+        for file, faces in zip(files, in_threads(faces_in, files), strict=True):
+            if isinstance(faces, DamagedImageError):
+                self.fail(file, faces)
+            else:
+                readable.append((file, faces))
+        for index, group in groupby(
+            self.model.identify_faces([faces for _, faces in readable]), lambda match: match.image
+        ):
+            file, matches = readable[index][0], list(group)
+            self._print(file, matches)
+            if self.copies:
+                from torchface.report.annotation import annotated
+
+                annotated(decode(as_image(file), color=True), matches).save(self._copy_path(file, ".jpg"), quality=92)
+
+    def video(self, source: Path | int) -> None:
+        self.flush()
+        try:
+            # Ctrl-C is the way to stop a camera.
+            with suppress(*[KeyboardInterrupt] * isinstance(source, int)):
+                self._print_video(source)
+        except UserError as error:
+            self.fail(source, error)
+
+    def _print_video(self, source: Path | int) -> None:
+        shown = None
+        for matches in self._watch(source):
+            # Without --json, a line only when the answer changes.
+            answer = sorted(str(match.reason or match.name) for match in matches)
+            if self.as_json:
+                self._print(source, matches, frame=matches[0].image)
+            elif answer != shown:
+                say(
+                    f"{source}  frame {matches[0].image}:  "
+                    + "; ".join(" ".join(filter(None, _cells(match))) for match in matches)
+                )
+            shown = answer
+
+    def _watch(self, source: Path | int) -> Iterator[list[Match]]:
+        reader, writer = VideoReader(source), None
+        with ExitStack() as stack:
+            for frame, matches in follow(self.model, reader):
+                if self.copies:
+                    from torchface.report.annotation import annotated
+
+                    writer = writer or stack.enter_context(
+                        closing(VideoWriter(self._copy_path(Path(str(source)), ".mp4"), reader.rate, frame.size))
+                    )
+                    writer.write(annotated(frame, matches))
+                yield matches
+
+    def _copy_path(self, source: Path, ending: str) -> Path:
+        """Files of one name from different folders are numbered."""
+        assert self.copies
+        path, number = self.copies / f"{source.stem}{ending}", 1
+        while path.exists():
+            path = self.copies / f"{source.stem}-{(number := number + 1)}{ending}"
+        return path
+
+    def _print(self, source: object, matches: list[Match], **extra: int) -> None:
+        for match in matches:
+            if self.as_json:
+                fields = {key: getattr(match, key) for key in ("name", "score", "reason", "box", "candidate")}
+                print(json.dumps({"file": str(source), **fields, **extra}), flush=bool(extra))
+            else:
+                self.rows.append([str(source), *_cells(match)])
+
+    def flush(self) -> None:
+        if self.rows:
+            say(*table_lines(["file", "name", "score", "box", "why not named"], self.rows, text_columns=5))
+            self.rows = []
+
+
+def _cells(match: Match) -> list[str]:
+    why = (
+        ""
+        if not match.reason
+        else match.reason
+        if match.candidate is None
+        else f"{match.reason} (best: {match.candidate})"
+    )
+    return [
+        "-" if match.reason else str(match.name),
+        "" if match.score is None else f"{match.score:.3f}",
+        ",".join(map(str, match.box or ())),
+        why,
+    ]

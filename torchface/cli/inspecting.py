@@ -1,0 +1,110 @@
+"""`check`, `pca` and `cache`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from torchface.cli.options import Device, Out, Overwrite, Settings, overrides
+from torchface.cli.terminal import say, table_lines, tell
+from torchface.errors import UserError, counted, some
+from torchface.text import percent
+
+
+def check(
+    path: Annotated[str, Argument(metavar="PATH", help="A folder of faces, a .mat file, or demo.")],
+    settings: Settings = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Show what a data set holds, and what is wrong with it."""
+    from torchface.config.schema import load_config
+    from torchface.data.dataset import FaceDataset
+    from torchface.experiment.inventory import take_inventory
+    from torchface.report.canvas import styled
+    from torchface.report.face_figures import contact_sheet
+    from torchface.report.output_folder import check_output, new_folder, staged
+
+    check_output(out, overwrite)
+    config = load_config({}, overrides(settings, path))
+    found = take_inventory(FaceDataset(**dict(config.data)))
+    classes = counted(len(found.counts), *(("person", "people") if config.data.classes == "people" else ("group",)))
+    say(f"{classes}, {counted(sum(found.counts.values()), 'readable image')}", "")
+    say(*table_lines(["name", "images"], ([name, str(count)] for name, count in found.counts.items())), "")
+    say(
+        "Sizes (width x height): "
+        + some((f"{width}x{height} ({count:,})" for (height, width), count in found.sizes.most_common()), 10)
+    )
+    problems = {
+        "Unreadable files": found.damaged,
+        "The same image under two names": [" = ".join(files) for files in found.conflicts],
+        "Duplicates": [" = ".join(files) for files in found.duplicates],
+        "Ignored files": found.ignored,
+    }
+    for title, items in problems.items():
+        say(f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items))
+    if found.sheet and config.report.faces:
+        out = out or new_folder("check")
+        with staged(out, overwrite) as staging, styled(found.sheet):
+            (staging / "contact_sheet.png").write_bytes(contact_sheet(found.sheet).png)
+        say(f"Contact sheet: {out / 'contact_sheet.png'}")
+
+
+def pca(
+    table: Annotated[Path, Argument(metavar="TABLE", help="A CSV, .npy or .mat file, with one sample a row.")],
+    components: Annotated[float | None, Option(metavar="N", help="How many to keep, or a share such as 0.95.")] = None,
+    standardize: Annotated[bool, Option("--standardize", help="Scale each column to unit variance.")] = False,
+    label: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Carry this column as a label. Repeatable.")
+    ] = None,
+    decimal: Annotated[
+        str | None, Option(metavar=".|,", help="The decimal mark, where the file leaves it open.")
+    ] = None,
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether a first row of numbers is a header.")
+    ] = None,
+    variable: Annotated[str | None, Option(metavar="NAME", help="The matrix to read from a .mat file.")] = None,
+    device: Device = "auto",
+    out: Out = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Principal component analysis of a table of numbers."""
+    from torchface.data.csv_table import read_csv_table
+    from torchface.data.tables import read_array_table
+    from torchface.experiment.table_pca import analyse_table
+    from torchface.ops.devices import resolve_device
+    from torchface.report.output_folder import check_output, new_folder, staged
+    from torchface.report.table_files import write_table_files
+
+    check_output(out, overwrite)
+    if decimal not in (None, ".", ","):
+        raise UserError("--decimal should be a point or a comma.")
+    if not table.is_file():
+        raise UserError(f"There is no file {table}.")
+    is_array = table.suffix.lower() in (".npy", ".mat")
+    data = read_array_table(table, variable) if is_array else read_csv_table(table, decimal, label or (), header)
+    kept = int(components) if components and components.is_integer() else components
+    result = analyse_table(data, kept, standardize, resolve_device(device))
+    out = out or new_folder("pca")
+    with staged(out, overwrite) as staging:
+        write_table_files(staging, result)
+    if result.constant:
+        tell(f"Note: constant columns have no part in any component: {some(result.constant)}.")
+    labels = f"; labels: {some(data.labels)}" if data.labels else ""
+    say(f"{counted(len(data.values), 'row')}, {counted(len(data.columns), 'column')} of numbers{labels}", "")
+    shares = zip(result.variances[:20], result.explained, result.explained.cumsum(), strict=False)
+    rows = (
+        [f"PC{number}", f"{variance:.6g}", percent(share), percent(total)]
+        for number, (variance, share, total) in enumerate(shares, 1)
+    )
+    say(*table_lines(["component", "variance", "share", "cumulative"], rows), "", f"Files: {out}")
+
+
+def cache(clear: Annotated[bool, Option("--clear", help="Delete it.")] = False) -> None:
+    """Show where decoded images are cached, or clear the cache."""
+    from torchface.data import cache as image_cache
+
+    path = image_cache.cache_file()
+    if clear:
+        image_cache.clear()
+    say(f"{path}: {path.stat().st_size / 1e6:,.1f} MB" if path.exists() else f"{path}: empty")

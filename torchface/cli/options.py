@@ -1,0 +1,36 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from torchface.errors import UserError
+
+Device = Annotated[str, Option(metavar="auto|cpu|cuda|cuda:N", help="Where to compute.")]
+Model = Annotated[Path, Option(metavar="RUN", help="A run folder, or its model file.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. By default, a new folder under runs/.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace torchface's own files in --out, on success.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")]
+SkipDamaged = Annotated[bool, Option("--skip-damaged", help="Go on without the images that cannot be read.")]
+
+# Their values are taken as typed, since YAML would read a colon, a bracket or a hash in them.
+_VERBATIM = ("data.path", "data.pattern", "split.train_list", "split.test_list")
+
+
+def overrides(settings: list[str] | None, data: str | None = None, skip_damaged: bool = False) -> dict[str, Any]:
+    from torchface.config.yaml_text import parse
+
+    values: dict[str, Any] = {}
+    for setting in settings or []:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not key or not equals:
+            raise UserError(f"--set {setting} should be NAME=VALUE, as in --set pca.components=50.")
+        verbatim = key in _VERBATIM and text != "null" and text[:1] not in "'\""
+        values.pop(key, None)  # the last one given applies last
+        values[key] = text if verbatim else parse(text, f"--set {key}")
+    return (
+        values
+        | ({"data.path": data} if data is not None else {})
+        | ({"data.skip_damaged": True} if skip_damaged else {})
+    )

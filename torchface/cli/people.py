@@ -1,0 +1,88 @@
+"""`identify`, `enroll` and `forget`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from torchface.cli.options import Device, Model, Overwrite
+from torchface.cli.terminal import say
+from torchface.errors import UserError, counted
+
+if TYPE_CHECKING:
+    from torchface.recognizer import Recognizer
+
+Name = Annotated[str, Argument(metavar="NAME")]
+
+
+def identify(
+    model: Model,
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Images, folders, videos, or a camera's index.")],
+    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each face.")] = False,
+    false_accept_rate: Annotated[
+        float | None, Option(help="The share of strangers to let in; 1 names everyone.")
+    ] = None,
+    margin: Annotated[float | None, Option(help="Decide only if the best score leads the second by this much.")] = None,
+    annotate: Annotated[Path | None, Option(metavar="DIR", help="Write copies with the faces marked.")] = None,
+    overwrite: Overwrite = False,
+    device: Device = "auto",
+) -> None:
+    """Name the faces in photos and videos, and refuse strangers."""
+    from torchface.cli.identifying import identify_paths
+    from torchface.recognizer import Recognizer
+
+    recognizer = Recognizer.load(model, device)
+    recognizer.set_rejection(false_accept_rate, margin)
+    identify_paths(recognizer, paths, as_json, annotate, overwrite)
+
+
+def _known_as(recognizer: "Recognizer", name: str) -> Any:
+    """The model's label for a typed name. A model fitted in Python may have numbers for labels."""
+    from torchface.data.files import clean_name
+
+    if not name.strip():
+        raise UserError("NAME is empty.")
+    labels = {clean_name(str(label)).strip(): label for label in recognizer.names}
+    return name if name in recognizer.names else labels.get(name := clean_name(name).strip(), name)
+
+
+def enroll(
+    model: Model,
+    name: Name,
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Photos of the person, or folders of them.")],
+    device: Device = "auto",
+) -> None:
+    """Add a person to a model, or add photos to a person, without retraining."""
+    from torchface import model_file
+    from torchface.cli.identifying import expand
+    from torchface.recognizer import Recognizer
+
+    with model_file.editing(model) as path:
+        recognizer = Recognizer.load(path, device)
+        label = _known_as(recognizer, name)
+        enrolment = recognizer.enroll(label, [file for typed in paths for file in expand(typed)])
+        recognizer.save(path)
+    faces = counted(enrolment.added, "face")
+    say(
+        f"Enrolled {label} as a new person, from {faces}."
+        if enrolment.is_new
+        else f"Added {faces} to {label}, who was already known."
+    )
+
+
+def forget(model: Model, name: Name) -> None:
+    """Remove a person's name and templates from a model."""
+    from torchface import model_file
+    from torchface.recognizer import Recognizer
+
+    with model_file.editing(model) as path:
+        recognizer = Recognizer.load(path, "cpu")
+        recognizer.forget(_known_as(recognizer, name))
+        recognizer.save(path)
+    say(
+        f"Forgot {name}: the model file no longer has their name or templates, and will not name them.",
+        "If they were in the training set, some of them remains:",
+        "  The fitted features (mean, basis, weights) were learned from everyone. Train again without them to be rid of that.",
+        "  The run's report, figures, predictions, metrics and TensorBoard events show names and faces. Delete those.",
+        "  The image cache holds small copies of the faces. Run: torchface cache --clear",
+    )

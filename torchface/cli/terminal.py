@@ -1,0 +1,130 @@
+"""Results on standard output; progress, warnings and errors on standard error."""
+
+import io
+import os
+import shlex
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
+
+from torchface import progress
+from torchface.errors import UserError
+from torchface.text import printable
+
+# Work that ends sooner than this shows no progress.
+PATIENCE_SECONDS = 0.7
+LOG_EVERY_SECONDS = 5
+
+
+def say(*lines: object) -> None:
+    print("\n".join(map(printable, lines)), flush=True)
+
+
+def tell(*lines: object) -> None:
+    print("\n".join(map(printable, lines)), file=sys.stderr, flush=True)
+
+
+def command_line(words: Sequence[object]) -> str:
+    """Quoted for this system's shell."""
+    texts = list(map(str, words))
+    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
+
+
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> list[str]:
+    """Aligned columns, never cut or wrapped. The first `text_columns` are flush left."""
+    from rich.cells import cell_len
+
+    cells = [list(map(printable, row)) for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def padded(column: int, text: str) -> str:
+        room = " " * (widths[column] - cell_len(text))
+        return text + room if column < text_columns else room + text
+
+    return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells]
+
+
+class _Progress:
+    """Bars in a terminal, and a line now and then in a log."""
+
+    def __init__(self) -> None:
+        self.bars: Any = None
+
+    def __call__(self, steps: Sequence[Any], description: str) -> Iterator[Any]:
+        next_report, task = time.monotonic() + PATIENCE_SECONDS, None
+        with ExitStack() as cleanup:
+            for done, step in enumerate(steps):
+                if task is not None:
+                    self.bars.update(task, completed=done)
+                elif time.monotonic() > next_report and sys.stderr.isatty():
+                    task = cleanup.enter_context(self._bar(description, len(steps)))
+                elif time.monotonic() > next_report:
+                    tell(f"{description}: {done:,} of {len(steps):,}")
+                    next_report = time.monotonic() + LOG_EVERY_SECONDS
+                yield step
+
+    @contextmanager
+    def _bar(self, description: str, total: int) -> Iterator[Any]:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        self.bars = self.bars or Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+        self.bars.start()
+        task = self.bars.add_task(description, total=total)
+        try:
+            yield task
+        finally:
+            self.bars.remove_task(task)
+            if not self.bars.tasks:
+                self.bars.stop()
+
+
+def _fail(message: str) -> NoReturn:
+    tell(*f"Error: {message}".split("\n"))
+    sys.exit(2)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Shows progress and warnings, and turns what a user can put right into a short message and status 2."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    display = _Progress()
+    token = progress.display.set(display if os.environ.get("RANK", "0") == "0" else None)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+            warnings.filterwarnings(
+                "ignore", module=r"PIL\."
+            )  # about metadata, and sizes that have their own limit here
+            try:
+                yield
+            finally:
+                if display.bars:
+                    display.bars.stop()
+    except UserError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(
+            sign in str(error)
+            for sign in (
+                "out of memory",
+                "allocate memory",
+                "not enough memory",
+                "bad_alloc",
+                "size calculation overflowed",
+            )
+        ):
+            raise
+        _fail(
+            "Out of memory. Use fewer or smaller images (--set image.pixels=2500), a smaller model, or another --device."
+        )
+    finally:
+        progress.display.reset(token)

@@ -1,0 +1,116 @@
+"""`train` and `evaluate`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from torchface.cli.options import Device, Model, Out, Overwrite, Settings, SkipDamaged, overrides
+from torchface.cli.terminal import command_line, say, table_lines, tell
+from torchface.errors import UserError, some
+
+if TYPE_CHECKING:
+    from torchface.experiment.result import Result
+
+Data = Annotated[str | None, Option(metavar="PATH|demo", help="A folder of faces, a .mat file, or demo.")]
+
+
+def train(
+    config: Annotated[str | None, Option(metavar="FILE", help="A YAML file, or the name of a shipped config.")] = None,
+    data: Data = None,
+    device: Device = "auto",
+    out: Out = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+    skip_damaged: SkipDamaged = False,
+) -> None:
+    """Train a recognizer, test it, and write the model and its report."""
+    from torchface.config.schema import load_config
+    from torchface.data.dataset import MissingDataError
+    from torchface.experiment.run import run_experiment
+    from torchface.ops.devices import resolve_device
+    from torchface.ops.processes import joined, process_rank
+    from torchface.report.output_folder import check_output
+
+    changes = overrides(settings, data, skip_damaged)
+    check_output(out, overwrite)
+    try:
+        with joined(resolve_device(device)) as own_device:
+            config = config or _default_config(changes)
+            result = run_experiment(load_config(config, changes), device=own_device)
+            if process_rank():
+                return
+    except MissingDataError as error:
+        raise UserError(f"{error}\nTo try it on the demo faces instead:\n  {_on_demo()}") from None
+    _finish(result, out, overwrite, Path(config).stem)
+
+
+def _default_config(changes: dict[str, Any]) -> str:
+    from torchface.config.schema import load_config
+    from torchface.data.dataset import FaceDataset
+    from torchface.experiment.recipe import recipe_for
+
+    data = load_config({}, {key: value for key, value in changes.items() if key.partition(".")[0] == "data"}).data
+    name = "robust" if "image.box" in changes else recipe_for(FaceDataset(**dict(data)))
+    tell(
+        f"The pictures are {'uncropped photos' if name == 'photos' else 'cropped faces'}, so this uses --config {name}."
+    )
+    return name
+
+
+def _on_demo() -> str:
+    """The command that was typed, with the demo faces for its data."""
+    program, *words = sys.argv
+    if "--data" in words:
+        del words[words.index("--data") : words.index("--data") + 2]
+    start = ["python", program] if Path(program).name == "train.py" else ["torchface"]
+    return command_line([*start, *(word for word in words if not word.startswith("--data=")), "--data", "demo"])
+
+
+def evaluate(
+    model: Model,
+    data: Data = None,
+    device: Device = "auto",
+    out: Out = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+    skip_damaged: SkipDamaged = False,
+) -> None:
+    """Score a saved model on its run's test set again, or on all of --data."""
+    from torchface.experiment import evaluation
+    from torchface.recognizer import Recognizer
+    from torchface.report.output_folder import check_output
+
+    check_output(out, overwrite)
+    result = evaluation.evaluate(Recognizer.load(model, device), data, overrides(settings, skip_damaged=skip_damaged))
+    _finish(result, out, overwrite, "evaluate")
+
+
+def _finish(result: "Result", out: Path | None, overwrite: bool, name: str) -> None:
+    from torchface.report import summary
+    from torchface.report.grid_table import GridTable
+    from torchface.report.output_folder import new_folder
+    from torchface.report.run_folder import write_run
+
+    out = out or new_folder(name)
+    write_run(result, out, overwrite)
+    for note, items in result.notes.items():
+        tell(f"Note: {note}{': ' + some(items, 3) if items else ''}".rstrip(".") + ".")
+    say(summary.data_sentence(result), "")
+    if result.grid:
+        table = GridTable.of(result.grid)
+        rows = [
+            [
+                label,
+                *(
+                    table.cell_text(row, column) + ("*" if (row, column) == table.marked else " ")
+                    for column in range(len(table.columns))
+                ),
+            ]
+            for row, label in enumerate(table.rows)
+        ]
+        corner = " \\ ".join(filter(None, (table.row_axis, table.column_axis)))
+        say(*table_lines([corner, *(f"{column} " for column in table.columns)], rows), table.caption, "")
+    say(summary.accuracy_sentence(result), *summary.further_sentences(result), "")
+    say(f"Report:      {out / 'report.html'}", f"TensorBoard: {command_line(['tensorboard', '--logdir', out])}")

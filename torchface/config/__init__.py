@@ -1,0 +1,1 @@
+"""Plain settings to and from stages."""

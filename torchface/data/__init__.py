@@ -1,0 +1,1 @@
+"""From files to datasets and splits: one format or one job a file."""

@@ -1,0 +1,110 @@
+"""A face set as a torch Dataset."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from torchface.data.demo import open_demo
+from torchface.data.folders import open_folder
+from torchface.data.framing import Framing, ImageSettings, spread
+from torchface.data.images import DamagedImageError
+from torchface.data.mat import open_mat
+from torchface.data.reading import Reading, read_faces
+from torchface.data.samples import Content, Source, natural_key
+from torchface.data.selection import select
+from torchface.data.settings import DEMO, DataSettings, typed_path
+from torchface.errors import UserError
+
+
+class MissingDataError(UserError):
+    """The data path does not exist."""
+
+
+def open_source(settings: DataSettings) -> Source:
+    if settings.path == DEMO:
+        return open_demo()
+    if not settings.path:
+        raise MissingDataError("No data is given. Add --data with a folder of faces or a .mat file.")
+    path = typed_path(settings.path)
+    if path.is_dir():
+        return open_folder(path, settings)
+    if not path.exists():
+        raise MissingDataError(
+            f"There is no {settings.path}. Put the faces at {path.absolute()}, or give their place with --data."
+        )
+    if path.suffix.lower() != ".mat":
+        raise UserError(f"{path} is not a folder of images or a .mat file. Give one of those; unpack an archive first.")
+    return open_mat(path, settings)
+
+
+class FaceDataset(Dataset[tuple[Any, int]]):
+    """Faces from a folder, a .mat file or "demo", in natural order and brought to one size.
+
+    An item is a (C, H, W) uint8 tensor and an index into `classes`. A `transform` is given a PIL image, as in
+    torchvision. Other keywords are the settings of a config's `data` and `image` sections.
+    """
+
+    def __init__(self, path: str | Path | None, transform: Callable[[Any], Any] | None = None, **settings: Any) -> None:
+        image = {name: settings.pop(name) for name in ("size", "pixels", "color", "box") if name in settings}
+        self.settings = DataSettings(path=path, **settings)
+        self.transform = transform
+        self.source = open_source(self.settings)
+        self.samples = select(self.source.samples, self.settings)
+        self.classes = sorted({sample.label for sample in self.samples}, key=natural_key)
+        index_of = {label: index for index, label in enumerate(self.classes)}
+        self.targets = [index_of[sample.label] for sample in self.samples]
+        self._image = ImageSettings(**image)
+        # Whether the caller asked for no size, box or colour of their own.
+        self.is_plain = not image
+
+    @cached_property
+    def framing(self) -> Framing:
+        return self.sized(Framing(self._image), range(len(self)))
+
+    def sized(self, framing: Framing, indices: Sequence[int]) -> Framing:
+        """`framing`, with a size that suits these samples unless it has one."""
+        return framing.sized_for(self._content_or_nothing(indices[place]) for place in spread(len(indices)))
+
+    def _content_or_nothing(self, index: int) -> Content:
+        try:
+            return self.source.content(self.samples[index])
+        except DamagedImageError:
+            return b""
+
+    def read(self, indices: Sequence[int], framing: Framing | None = None) -> Reading:
+        samples = [self.samples[index] for index in indices]
+        return read_faces(samples, framing or self.framing, self.source.content, self.settings.cache)
+
+    def load(self, indices: Sequence[int] | None = None) -> Tensor:
+        """Many images at once, untransformed, as (N, C, H, W) uint8."""
+        indices = range(len(self)) if indices is None else indices
+        reading = self.read(indices)
+        for place, reason in reading.damage.items():
+            raise UserError(f"{self.samples[indices[place]].source} cannot be read: {reason}.")
+        return reading.pixels
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, int]]:
+        """A DataLoader asks for a whole batch through this."""
+        images = self.load(indices).unbind()
+        return [(self._transformed(image), self.targets[index]) for image, index in zip(images, indices, strict=True)]
+
+    def _transformed(self, image: Tensor) -> Any:
+        if self.transform is None:
+            return image
+        result = self.transform(Image.fromarray(image.permute(1, 2, 0).squeeze(2).numpy()))
+        if isinstance(result, Image.Image):  # a DataLoader cannot batch these
+            pixels = torch.frombuffer(bytearray(result.tobytes()), dtype=torch.uint8)
+            return pixels.view(result.height, result.width, -1).permute(2, 0, 1)
+        return result

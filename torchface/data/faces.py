@@ -1,0 +1,80 @@
+"""A dataset read through once: which images are usable, their hashes, and their pixels if they fit in memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchface.data.dataset import FaceDataset
+from torchface.data.framing import Framing
+from torchface.data.reading import Found, content_hashes
+from torchface.errors import UserError, counted
+from torchface.ops.devices import upload
+from torchface.ops.processes import gather_items, own_share, process_count
+from torchface.ops.streams import Rows, Stream
+from torchface.progress import track
+
+BATCH_BYTES = 1 << 24
+
+
+@dataclass
+class Faces:
+    dataset: FaceDataset
+    framing: Framing
+    found: np.ndarray  # a Found for each sample
+    hashes: Tensor
+    damage: dict[int, str]
+    pixels: Tensor | None
+
+    @classmethod
+    def scan(cls, dataset: FaceDataset, framing: Framing, wanted: np.ndarray | None = None) -> "Faces":
+        """Reads the `wanted` samples, or all. Several processes each read a share."""
+        count = len(dataset)
+        wanted = np.arange(count) if wanted is None else wanted
+        fits = count * math.prod(framing.shape) <= dataset.settings.memory_mb << 20 and process_count() == 1
+        pixels = torch.zeros((count, *framing.shape), dtype=torch.uint8) if fits else None
+        faces = cls(dataset, framing, np.full(count, Found.ONE), torch.zeros(count, dtype=torch.int64), {}, pixels)
+        parts = []
+        for indices in track(faces._batches(wanted[own_share(len(wanted))]), "Reading images"):
+            reading = dataset.read(indices.tolist(), framing)
+            parts.append((indices, reading.found, content_hashes(reading.pixels).numpy(), reading.damage))
+            if pixels is not None:
+                pixels[indices] = reading.pixels
+        for indices, found, hashes, damage in gather_items(parts):
+            faces.found[indices], faces.hashes[indices] = found, torch.from_numpy(hashes)
+            faces.damage |= {int(indices[place]): reason for place, reason in sorted(damage.items())}
+        return faces
+
+    def _batches(self, indices: np.ndarray) -> list[np.ndarray]:
+        step = 64 if self.framing.cropper else min(2048, max(1, BATCH_BYTES // math.prod(self.framing.shape)))
+        return [indices[start : start + step] for start in range(0, len(indices), step)]
+
+    def damage_list(self) -> list[str]:
+        return [f"{self.dataset.samples[index].source}: {reason}" for index, reason in self.damage.items()]
+
+    def refuse_damage(self) -> None:
+        if self.damage and not self.dataset.settings.skip_damaged:
+            lines = [f"{counted(len(self.damage), 'image')} cannot be read:", *self.damage_list()]
+            raise UserError("\n  ".join(lines) + "\nRepair or remove them, or add --skip-damaged.")
+
+    def sources(self, indices: np.ndarray) -> list[str]:
+        return [self.dataset.samples[index].source for index in indices]
+
+    def load(self, indices: np.ndarray) -> Tensor:
+        if self.pixels is not None:
+            return self.pixels[indices]
+        return self.dataset.read(indices.tolist(), self.framing).pixels
+
+    def rows(self, indices: np.ndarray, device: torch.device, alter: Callable[[Tensor], Tensor] = lambda x: x) -> Rows:
+        """The images on `device`: at once if they fit in memory, and otherwise as a stream from the files."""
+        if self.pixels is not None or len(indices) < process_count():
+            return upload(alter(self.load(indices)), device)
+
+        def read() -> Iterator[Tensor]:
+            for batch in track(self._batches(indices[own_share(len(indices))]), "Streaming images"):
+                yield upload(alter(self.load(batch)), device)
+
+        return Stream(read, len(indices), sharded=process_count() > 1)

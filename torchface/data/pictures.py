@@ -1,0 +1,55 @@
+"""Pictures and labels as a Python caller gives them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from torchface.data.dataset import FaceDataset
+from torchface.data.samples import natural_key
+from torchface.errors import UserError
+
+Label = str | int | float
+
+
+def as_pictures(images: Any) -> Any:
+    """An indexable batch. One picture on its own becomes a batch of one."""
+    if isinstance(images, Tensor | np.ndarray):
+        shape = images.shape
+        return images[None] if len(shape) == 2 or (len(shape) == 3 and shape[2] == 3) else images
+    if isinstance(images, Dataset):
+        return unpack(images)[0]
+    return [images] if isinstance(images, str | Path | Image.Image | bytes) else list(images)
+
+
+def unpack(dataset: Any) -> tuple[list[Any], list[Any]]:
+    """The pictures and labels of a Dataset."""
+    if isinstance(dataset, FaceDataset) and dataset.transform is None and dataset.is_plain:
+        # Whole pictures, so that the recognizer's own cropping and resizing are the only ones.
+        return [dataset.source.content(sample) for sample in dataset.samples], dataset.targets
+    items = [dataset[index] for index in range(len(dataset))] if hasattr(dataset, "__len__") else list(dataset)
+    if not all(isinstance(item, tuple | list) and len(item) == 2 for item in items):
+        raise UserError("A Dataset should give (image, label) pairs.")
+    return [image for image, _ in items], [label for _, label in items]
+
+
+def picture_name(pictures: Sequence[Any], index: int) -> str:
+    return str(pictures[index]) if isinstance(pictures[index], str | Path) else f"image {index}"
+
+
+def as_label(label: Any) -> Label:
+    label = (
+        label.item() if isinstance(label, np.generic | np.ndarray | Tensor) and math.prod(label.shape) == 1 else label
+    )
+    if not isinstance(label, Label) or label != label:
+        raise UserError(f"A label should be text or a number; got {label!r}.")
+    return label
+
+
+def sorted_labels(labels: Iterable[Label]) -> list[Label]:
+    return sorted(set(labels), key=lambda label: (1, natural_key(label)) if isinstance(label, str) else (0, label))

@@ -1,0 +1,47 @@
+"""What every data source gives: a list of samples, and a way to get at each one's picture."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+# The bytes of an image file, or its pixels as (H, W) or (H, W, 3) uint8.
+Content = bytes | np.ndarray
+
+_DIGITS = re.compile(r"[0-9]+")
+
+
+class Sample(NamedTuple):
+    source: str  # the file's path within the data set, or its place in a .mat file
+    label: str
+    person: str | None  # the label, unless the classes are groups; None where nothing tells
+    number: int  # among the person's images, from 1
+    row: int  # among all that the source holds, from 0
+
+
+@dataclass
+class Source:
+    samples: list[Sample]
+    content: Callable[[Sample], Content]
+    # Whether image numbers come from the file names, and not from their order.
+    numbered: bool = False
+    # Files that were found and are not part of the set.
+    ignored: list[str] = field(default_factory=list)
+
+
+def natural_key(name: str) -> tuple[str, str]:
+    """Sorts s2 before s10, whatever the case."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name.casefold()), name
+
+
+def positions(owners: Sequence[str]) -> list[int]:
+    """Each item's place among those of the same owner, from 1."""
+    seen: Counter[str] = Counter()
+    places = []
+    for owner in owners:
+        seen[owner] += 1
+        places.append(seen[owner])
+    return places

@@ -1,0 +1,181 @@
+"""Dividing samples into training and test sets."""
+
+import random
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from torchface.data.dataset import FaceDataset
+from torchface.data.samples import Sample
+from torchface.data.selection import owner, with_numbers
+from torchface.data.split_files import listed_split, read_split_files
+from torchface.errors import UserError, some
+from torchface.settings import Count, ImageNumbers, Section, Share
+
+MAX_SPLITS = 10_000
+
+
+class SplitSettings(Section):
+    """The `split` section of a config."""
+
+    train: ImageNumbers | None = None
+    test: ImageNumbers | None = None
+    train_per_person: Count | None = None
+    test_share: Share | None = None
+    repeats: Count = Field(1, le=MAX_SPLITS)
+    folds: Count | None = Field(None, ge=2, le=MAX_SPLITS)
+    leave_one_out: bool = False
+    files: str | list[str] | None = None
+    train_list: str | None = None
+    test_list: str | None = None
+    strangers: Share | None = None
+    stranger_folds: Count | None = Field(None, ge=2, le=MAX_SPLITS)
+
+    @model_validator(mode="after")
+    def _one_protocol(self) -> "SplitSettings":
+        protocols = (
+            "train test",
+            "train_per_person",
+            "test_share",
+            "folds",
+            "leave_one_out",
+            "files",
+            "train_list test_list",
+        )
+        used = [names[0] for keys in protocols if (names := [name for name in keys.split() if getattr(self, name)])]
+        if not used:
+            raise ValueError(
+                "test is missing, and no other way to split is set, such as split.folds or split.test_share."
+            )
+        if len(used) > 1:
+            raise ValueError(
+                f"{used[0]} and split.{used[1]} are two ways to split. Keep one; "
+                '--set "split={folds: 5}" replaces the whole section.'
+            )
+        if self.repeats > 1 and used[0] not in ("train_per_person", "test_share", "folds"):
+            raise ValueError("repeats needs a random split: train_per_person, test_share or folds.")
+        if self.strangers and self.stranger_folds:
+            raise ValueError("strangers and split.stranger_folds are two ways to hold people out. Keep one.")
+        if both := set(self.train or ()) & set(self.test or ()):
+            raise ValueError(f"train and split.test both hold image {min(both)}. Take it out of one.")
+        return self
+
+
+@dataclass(frozen=True)
+class Split:
+    """Indices into a dataset's samples."""
+
+    train: np.ndarray
+    test: np.ndarray
+    # Images of people who are not in the training set at all.
+    strangers: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
+
+
+def make_splits(dataset: FaceDataset, settings: SplitSettings, seed: int) -> list[Split]:
+    samples, rng = dataset.samples, random.Random(seed)
+    if settings.train or settings.test:
+        splits = [_by_number(samples, settings)]
+    elif settings.files or settings.train_list or settings.test_list:
+        if selection := dataset.settings.selection:
+            raise UserError(
+                f"Split files index the whole data set, so data.{selection[0]} cannot be set too. Set it to null."
+            )
+        pairs = (
+            read_split_files(settings.files, samples)
+            if settings.files
+            else [listed_split(settings.train_list, settings.test_list, samples)]
+        )
+        splits = [Split(*pair) for pair in pairs]
+    elif settings.leave_one_out:
+        splits = [
+            _holding_out(unit, len(samples)) for units in _units_by_class(dataset) if len(units) > 1 for unit in units
+        ]
+    elif settings.folds:
+        splits = [split for _ in range(settings.repeats) for split in k_folds(dataset, settings.folds, rng)]
+    else:
+        splits = [_random(dataset, settings, rng) for _ in range(settings.repeats)]
+
+    if settings.strangers or settings.stranger_folds:
+        splits = [part for split in splits for part in _with_strangers(split, dataset, settings, rng)]
+    if len(splits) > MAX_SPLITS:
+        raise UserError(f"split gives {len(splits):,} splits, over the limit of {MAX_SPLITS:,}. Use split.folds.")
+    if not splits or not all(len(split.test) for split in splits):
+        raise UserError("split leaves no images to test on. Give each person more images, or change it.")
+    if not all(len(split.train) for split in splits):
+        raise UserError("split leaves no images to train on. Give each person more images, or change it.")
+    return splits
+
+
+def _holding_out(test: Sequence[int], count: int) -> Split:
+    held = np.zeros(count, dtype=bool)
+    held[list(test)] = True
+    return Split(np.flatnonzero(~held), np.flatnonzero(held))
+
+
+def _by_number(samples: list[Sample], settings: SplitSettings) -> Split:
+    train = with_numbers(samples, set(settings.train), "split.train") if settings.train else None
+    test = with_numbers(samples, set(settings.test), "split.test") if settings.test else None
+    if train is not None and test is not None:
+        return Split(np.array(train), np.array(test))
+    split = _holding_out(test or train or [], len(samples))
+    return split if train is None else Split(split.test, split.train)
+
+
+def _units_by_class(dataset: FaceDataset, among: np.ndarray | None = None) -> list[list[list[int]]]:
+    """For each class, the runs of samples that stay on one side: single images, or whole people within a group."""
+    whole_people = dataset.settings.classes == "groups"
+    units: dict[Hashable, list[int]] = defaultdict(list)
+    for index in range(len(dataset)) if among is None else among.tolist():
+        units[(whole_people and dataset.samples[index].person) or index].append(index)
+    by_class: dict[int, list[list[int]]] = defaultdict(list)
+    for unit in units.values():
+        by_class[dataset.targets[unit[0]]].append(unit)
+    return list(by_class.values())
+
+
+def k_folds(dataset: FaceDataset, folds: int, rng: random.Random, among: np.ndarray | None = None) -> list[Split]:
+    """Deals each class over the folds. A class with a single image is never tested, as nothing could teach it."""
+    tests: list[list[int]] = [[] for _ in range(folds)]
+    classes = [units for units in _units_by_class(dataset, among) if len(units) > 1]
+    for turn, unit in enumerate(unit for units in classes for unit in rng.sample(units, len(units))):
+        tests[turn % folds] += unit
+    everything = np.arange(len(dataset)) if among is None else among
+    return [Split(np.setdiff1d(everything, test), np.sort(test)) for test in tests if test]
+
+
+def _random(dataset: FaceDataset, settings: SplitSettings, rng: random.Random) -> Split:
+    classes = _units_by_class(dataset)
+    if keep := settings.train_per_person:
+        if dataset.settings.classes == "groups":
+            raise UserError("split.train_per_person would put people on both sides. With groups, use split.test_share.")
+        if short := [owner(dataset.samples[units[0][0]]) for units in classes if len(units) < keep]:
+            raise UserError(
+                f"split.train_per_person is {keep}, but {some(short)} have fewer. Lower it, or set data.min_images."
+            )
+    test = []
+    for units in classes:
+        held = (
+            len(units) - keep if keep else min(len(units) - 1, max(1, round(len(units) * (settings.test_share or 0))))
+        )
+        test += [index for unit in rng.sample(units, held) for index in unit]
+    return _holding_out(test, len(dataset))
+
+
+def _with_strangers(split: Split, dataset: FaceDataset, settings: SplitSettings, rng: random.Random) -> list[Split]:
+    people, targets = len(dataset.classes), np.array(dataset.targets)
+    if dataset.settings.classes == "groups" or people < (settings.stranger_folds or 2):
+        raise UserError(
+            "Holding strangers out needs classes that are people, and more of them. Remove that split setting."
+        )
+    if folds := settings.stranger_folds:
+        groups = [list(range(first, people, folds)) for first in range(folds)]
+    else:
+        groups = [rng.sample(range(people), min(people - 1, max(1, round(people * (settings.strangers or 0)))))]
+    masks = [np.isin(targets, group) for group in groups]
+    return [
+        Split(split.train[~out[split.train]], split.test[~out[split.test]], split.test[out[split.test]])
+        for out in masks
+    ]

@@ -1,0 +1,1 @@
+"""Finding, aligning and following faces in photos and video."""

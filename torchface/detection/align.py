@@ -1,0 +1,109 @@
+"""Aligning loosely cropped faces to their mean, by shift, scale and rotation."""
+
+import math
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchface.errors import UserError
+from torchface.ops.filters import blur, local_contrast, similarity, warp
+from torchface.ops.streams import collect, map_rows
+from torchface.settings import Count, Share, checked
+from torchface.stages.imaging import ImageStage
+from torchface.stages.inputs import as_tensor
+
+# Faces are compared at this size, over a window of the cut-out's middle that holds little background.
+WORK_SIDE = 48
+WINDOW = (28, 24)
+START_ANGLES = (0, -12, 12)
+STEPS = 10
+ROUNDS = 3
+TEMPLATE_FACES = 500
+# How far a fit may stray from the detector's box: in scale and rotation, and in pixels at the working size.
+MAX_STRETCH, MAX_SHIFT = 0.5, 6
+
+
+class Align(ImageStage):
+    """Fits each face to the training set's mean by Gauss-Newton steps, then cuts out `size` pixels of it.
+
+    `span` is the share of the input's height that the result covers.
+    """
+
+    template: Tensor  # (*WINDOW): the mean of the aligned faces, with their contrast normalised
+
+    @checked
+    def __init__(self, size: tuple[Count, Count] = (56, 45), span: Share = 0.68) -> None:
+        super().__init__()
+        self.size = size
+        self.span = span
+        self.learns("template")
+
+    def fit(self, x: Any, y: Any = None) -> Self:
+        x = as_tensor(x, self.device)
+        edges = self._edges(x[:: max(1, len(x) // TEMPLATE_FACES)])
+        # With its mirror image the mean is upright and centred, however the photos lean.
+        edges = torch.cat([edges, edges.flip(3)])
+        poses = _start(edges, 0)
+        for _ in range(ROUNDS):
+            self.template = _view(edges, poses).mean(0).view(WINDOW)
+            poses = collect(map_rows(self._poses, edges, 128))
+            poses = poses - poses.mean(0) + _start(edges, 0)
+        self.template = _view(edges, poses).mean(0).view(WINDOW)
+        return self
+
+    def _edges(self, x: Tensor) -> Tensor:
+        small = F.interpolate(self.grey_images(x), (WORK_SIDE, WORK_SIDE), mode="bilinear", antialias=True)
+        return blur(local_contrast(small, 3.0), 0.8)
+
+    def _poses(self, edges: Tensor) -> Tensor:
+        """(N, 4): the a, b, x and y of `similarity`. Inverse-compositional Lucas-Kanade, from a few starting angles."""
+        template = self.template
+        down, across = torch.gradient(template)
+        ys, xs = (torch.arange(side, dtype=edges.dtype, device=edges.device) - (side - 1) / 2 for side in WINDOW)
+        ys = ys[:, None]
+        slopes = torch.stack([across * xs + down * ys, down * xs - across * ys, across, down]).flatten(1)
+        target = template.flatten()
+        # Projecting the template out makes the fit blind to how strongly a face shows it.
+        slopes = slopes - torch.outer(slopes @ target, target) / target.square().sum().clamp(min=1e-12)
+        normal = slopes @ slopes.T + 1e-6 * torch.eye(4, dtype=edges.dtype, device=edges.device)
+        solver = torch.linalg.inv_ex(normal).inverse @ slopes
+
+        poses = torch.cat([_start(edges, angle) for angle in START_ANGLES])
+        edges = edges.repeat(len(START_ANGLES), 1, 1, 1)
+        for _ in range(STEPS):
+            view = _view(edges, poses)
+            strength = (view @ target / target.square().sum().clamp(min=1e-12)).clamp(min=0.5)
+            poses = _undo(poses, view @ solver.T / strength[:, None])
+        fits = F.cosine_similarity(_view(edges, poses), target[None]).view(len(START_ANGLES), -1)
+        return poses.view(len(START_ANGLES), -1, 4)[fits.argmax(0), torch.arange(fits.shape[1], device=edges.device)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.template.numel():
+            raise UserError("This Align has learned nothing yet. Call fit first.")
+        x = self.fed(x).to(self.template)
+        a, b, across, down = self._poses(self._edges(x)).T
+        zoom = self.span * x.shape[2] / self.size[0]
+        return warp(
+            x, similarity(a * zoom, b * zoom, across * x.shape[3] / WORK_SIDE, down * x.shape[2] / WORK_SIDE), self.size
+        )
+
+
+def _start(edges: Tensor, degrees: float) -> Tensor:
+    pose = torch.tensor([math.cos(math.radians(degrees)), math.sin(math.radians(degrees)), 0, 0], dtype=torch.float64)
+    return pose.to(edges).expand(len(edges), 4)
+
+
+def _view(edges: Tensor, poses: Tensor) -> Tensor:
+    return warp(edges, similarity(*poses.T), WINDOW).flatten(1)
+
+
+def _undo(poses: Tensor, steps: Tensor) -> Tensor:
+    """Composes each pose with the inverse of a small step."""
+    a, b, x, y = poses.T
+    stretch, turn, right, down = steps.T
+    a, b = a * (1 - stretch) + b * turn, b * (1 - stretch) - a * turn
+    x, y = x - (a * right - b * down), y - (b * right + a * down)
+    limited = [a.clamp(1 - MAX_STRETCH / 2, 1 + MAX_STRETCH / 2), b.clamp(-MAX_STRETCH, MAX_STRETCH)]
+    return torch.stack([*limited, x.clamp(-MAX_SHIFT, MAX_SHIFT), y.clamp(-MAX_SHIFT, MAX_SHIFT)], dim=1)

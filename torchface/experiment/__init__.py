@@ -1,0 +1,1 @@
+"""From a config, or a saved model, to a `Result`."""

@@ -1,0 +1,109 @@
+"""Scoring a saved model: on its run's own test set again, or on other data."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchface.config.schema import load_config
+from torchface.data.dataset import FaceDataset
+from torchface.data.faces import Faces
+from torchface.data.reading import Found
+from torchface.data.splits import Split
+from torchface.errors import UserError, counted, some
+from torchface.experiment import notes
+from torchface.experiment.result import Result
+from torchface.experiment.views import views_of
+from torchface.metrics import answer
+from torchface.recognizer import Recognizer
+
+
+@torch.no_grad()
+def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Result:
+    """`overrides` are dotted settings of the `data`, `distort` and `report` sections."""
+    if outside := [key for key in overrides or {} if key.partition(".")[0] not in ("data", "distort", "report")]:
+        raise UserError(f"{outside[0]} belongs to training. An evaluation takes data, distort and report settings.")
+    source = model.provenance.test_source
+    if data is None and not len(model.provenance.tested):
+        raise UserError("This model was trained on all of its data, so it has no test set of its own. Give --data.")
+    if data is not None:  # how the run's own files were laid out says nothing about other files
+        source = {
+            "data": {"path": data, "classes": "people" if model.people else "groups"},
+            "report": source.get("report"),
+        }
+    config = load_config(source, overrides)
+    dataset = FaceDataset(**dict(config.data))
+    faces = Faces.scan(dataset, model.framing)
+
+    # The model's classes come first, so a class is also its column.
+    classes = list(dict.fromkeys([*map(str, model.names), *dataset.classes]))
+    index_of = {name: index for index, name in enumerate(classes)}
+    targets = np.array([index_of[sample.label] for sample in dataset.samples])
+    readable = np.flatnonzero(faces.found != Found.DAMAGED)
+    seen = np.isin(faces.hashes.numpy(), model.provenance.trained[:, 0].numpy()) & (faces.found < Found.NONE)
+    if data is None:
+        used = test = _own_test_set(model, faces, targets, readable)
+        strangers, faces.damage = test[:0], {}
+    else:
+        faces.refuse_damage()
+        used = readable[~seen[readable]]
+        test, strangers = used[targets[used] < len(model.names)], used[targets[used] >= len(model.names)]
+        _require_some(test, readable, used, classes[len(model.names) :], model)
+
+    counts = notes.count_data(dataset, used)
+    sources = [sample.source for sample in dataset.samples]
+    result = Result(model, None, notes.data_name(dataset), classes, sources, counts, len(model.provenance.trained))
+    result.notes = notes.file_notes(faces, used)
+    if data is not None:
+        counts |= {"trained_on": len(readable) - len(used), "unknown": len(strangers)}
+        if counts["trained_on"]:
+            result.notes[f"{counted(counts['trained_on'], 'image')} that the model was trained on are left out"] = []
+        if len(strangers):
+            unknown = [classes[index] for index in np.unique(targets[strangers])]
+            result.notes[
+                f"{counted(len(strangers), 'image')} of people whom the model does not know are counted apart"
+            ] = unknown
+
+    for side, indices in (("answers", test), ("strangers", strangers)):
+        if len(indices):
+            rows = faces.rows(indices, model.device, partial(config.distort.apply, seed=config.seed))
+            has_face = faces.found[indices] != Found.NONE
+            setattr(result, side, answer(model, rows, indices, targets[indices], has_face, np.arange(len(model.names))))
+    result.views = views_of(model, faces, targets, Split(np.flatnonzero(seen), test), result.answers, config)
+    return result
+
+
+def _own_test_set(model: Recognizer, faces: Faces, targets: np.ndarray, readable: np.ndarray) -> np.ndarray:
+    present = defaultdict(list)
+    for index, key in zip(
+        readable.tolist(), zip(faces.hashes[readable].tolist(), targets[readable].tolist(), strict=True), strict=True
+    ):
+        present[key].append(index)
+    test, missing = [], []
+    for content, column in model.provenance.tested.tolist():
+        if present[content, column]:
+            test.append(present[content, column].pop(0))
+        else:
+            missing.append(model.names[column])
+    if missing:
+        raise UserError(
+            f"The test set has changed since the run: {counted(len(missing), 'image')} of {some(dict.fromkeys(missing))} "
+            "changed or went missing. Restore the files, or give --data to score the data as it is now."
+        )
+    return np.array(test)
+
+
+def _require_some(
+    test: np.ndarray, readable: np.ndarray, unseen: np.ndarray, unknown: list[str], model: Recognizer
+) -> None:
+    if len(readable) and not len(unseen):
+        raise UserError(f"The model was trained on all {len(readable):,} of these images. Give --data others.")
+    if not len(test):
+        raise UserError(
+            f"The data has no new images of anyone the model knows. People are matched by name: the model has "
+            f"{some(model.names, 3)}, and the data has {some(unknown, 3) or 'only training images of them'}."
+        )

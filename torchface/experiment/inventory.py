@@ -1,0 +1,57 @@
+"""What a data set holds, and what is wrong with it."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchface.data.dataset import FaceDataset
+from torchface.data.faces import Faces
+from torchface.data.framing import Framing, ImageSettings
+from torchface.data.images import as_image, upright_size
+from torchface.data.reading import Found
+from torchface.errors import UserError
+from torchface.progress import track
+
+SHEET_PEOPLE, SHEET_IMAGES = 60, 12
+
+
+@dataclass
+class Inventory:
+    counts: dict[str, int]  # readable images of each class
+    sizes: Counter[tuple[int, int]]  # height and width
+    damaged: list[str]
+    ignored: list[str]
+    duplicates: list[list[str]]  # the same image, under one name
+    conflicts: list[list[str]]  # the same image, under two
+    sheet: dict[str, np.ndarray]  # the first images of the first classes
+
+
+def take_inventory(dataset: FaceDataset) -> Inventory:
+    try:
+        framing = dataset.framing
+    except UserError:  # nothing is readable, which the list below will show
+        framing = Framing(ImageSettings(size=(1, 1)))
+    faces = Faces.scan(dataset, framing)
+    sizes: Counter[tuple[int, int]] = Counter()
+    by_class, by_content = defaultdict(list), defaultdict(list)
+    hashes = faces.hashes.tolist()
+    for index in track(np.flatnonzero(faces.found != Found.DAMAGED).tolist(), "Checking"):
+        sample = dataset.samples[index]
+        sizes[upright_size(as_image(dataset.source.content(sample)))] += 1
+        by_class[sample.label].append(index)
+        by_content[hashes[index]].append(sample)
+
+    duplicates: list[list[str]] = []
+    conflicts: list[list[str]] = []
+    for same in by_content.values():
+        if len(same) > 1:
+            (conflicts if len({sample.label for sample in same}) > 1 else duplicates).append(
+                [sample.source for sample in same]
+            )
+    sheet = {
+        name: faces.load(np.array(indices[:SHEET_IMAGES])).numpy()
+        for name, indices in list(by_class.items())[:SHEET_PEOPLE]
+    }
+    counts = {name: len(by_class.get(name, ())) for name in dataset.classes}
+    return Inventory(counts, sizes, faces.damage_list(), dataset.source.ignored, duplicates, conflicts, sheet)

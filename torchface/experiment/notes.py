@@ -1,0 +1,118 @@
+"""What a run used, and all that it left out or that could mislead."""
+
+import re
+from collections import Counter
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from torchface.data.dataset import FaceDataset
+from torchface.data.faces import Faces
+from torchface.data.files import stem
+from torchface.data.reading import LEFT_OUT, Found
+from torchface.data.selection import owner
+from torchface.data.settings import typed_path
+from torchface.errors import counted
+from torchface.experiment.result import Result
+from torchface.experiment.study import Study
+from torchface.grid import StageTree
+
+_FULL_NAME = re.compile(r"[A-Z][a-z]+(_[A-Z][a-z]+)+(?=_[0-9]+$)")
+
+
+def count_data(dataset: FaceDataset, used: np.ndarray) -> dict[str, int]:
+    found = dataset.source.samples
+    counts = {
+        "people": len({owner(dataset.samples[index]) for index in used}),
+        "people_found": len(set(map(owner, found))),
+        "images": len(used),
+        "images_found": len(found),
+    }
+    return counts | ({"groups": len(dataset.classes)} if dataset.settings.classes == "groups" else {})
+
+
+def data_name(dataset: FaceDataset) -> str:
+    """The last part of the path only, since a report is made to be passed on."""
+    path = dataset.settings.path or ""
+    return path if path == "demo" else PurePath(typed_path(path).resolve()).name
+
+
+def file_notes(faces: Faces, used: np.ndarray) -> dict[str, list[str]]:
+    notes = {
+        "Files that are not part of the set were ignored": faces.dataset.source.ignored,
+        "Damaged images were skipped": faces.damage_list(),
+        "These photos have several faces, and the clearly largest was used": faces.sources(
+            used[faces.found[used] == Found.SUBJECT]
+        ),
+    }
+    for found, reason in LEFT_OUT.items():
+        scored = "it counts as wrong" if found == Found.NONE else "the largest is used"
+        notes[f"A photo is left out of training if {reason}; in a test, {scored}"] = faces.sources(
+            used[faces.found[used] == found]
+        )
+    return {text: files for text, files in notes.items() if files}
+
+
+def describe_data(study: Study) -> Result:
+    """A result that so far has no model."""
+    dataset = study.dataset
+    sources = [sample.source for sample in dataset.samples]
+    model: Any = None
+    counts = count_data(dataset, study.used)
+    return Result(
+        model,
+        study.config,
+        data_name(dataset),
+        dataset.classes,
+        sources,
+        counts,
+        0,
+        notes=file_notes(study.faces, study.used),
+    )
+
+
+def describe_protocol(result: Result, study: Study) -> None:
+    config, samples = study.config, study.dataset.samples
+    if not study.is_single:
+        result.accuracy_kind = "mean over splits" if config.split else "estimate from folds"
+    if twins := _on_both_sides(study):
+        result.notes["Identical images are on both sides of a split, which flatters the accuracy"] = twins
+    if config.data.classes == "groups":
+        told = all(sample.person for sample in samples)
+        result.notes[
+            "File names tell the person, so each person is on one side of a split"
+            if told
+            else "File names do not tell the person, so someone may be on both sides of a split, which flatters the accuracy"
+        ] = []
+    else:
+        named = {
+            (sample.label, match[0]) for sample in samples[:5000] if (match := _FULL_NAME.match(stem(sample.source)))
+        }
+        if max(Counter(label for label, _ in named).values(), default=0) >= 10:
+            result.notes[
+                "File names suggest many people in one folder. If the folders are groups, set data.classes to groups"
+            ] = []
+
+
+def _on_both_sides(study: Study) -> list[str]:
+    hashes, has_face = study.faces.hashes.numpy(), study.faces.found != Found.NONE
+    if len(np.unique(hashes[study.used])) == len(study.used):
+        return []
+    pairs = set()
+    for split in study.splits:
+        trained = dict(zip(hashes[split.train].tolist(), split.train.tolist(), strict=True))
+        tested = np.concatenate([split.test, split.strangers]).tolist()
+        pairs |= {
+            tuple(sorted((trained[hashes[index]], index)))
+            for index in tested
+            if has_face[index] and hashes[index] in trained
+        }
+    return [" = ".join(study.faces.sources(np.array(pair))) for pair in sorted(pairs)]
+
+
+def failed_cells(result: Result, tree: StageTree, cells: int) -> None:
+    assert result.grid
+    if blank := int(np.isnan(result.grid.accuracy).sum()):
+        reasons = dict.fromkeys(str(error) for index in range(cells) if (error := tree.error(index)))
+        result.notes[f"{counted(blank, 'cell')} of the grid could not be fitted"] = list(reasons)

@@ -1,0 +1,1 @@
+"""Feature stages: one method a file."""

@@ -1,0 +1,62 @@
+"""Histograms of binary codes: PCANet, with the cosine filters that PCA finds in natural images."""
+
+import math
+from functools import lru_cache
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from torchface.ops.filters import filter_bank, pool
+from torchface.ops.products import inner
+from torchface.settings import Count, checked
+from torchface.stages.imaging import ImageStage
+
+SIDE = 5
+FREQUENCIES = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (1, 2), (2, 1), (2, 2))
+# Codes are counted in this many hard parts of a cell, down and across, which are then pooled softly.
+PARTS = (2, 3)
+# In a flat area the responses are rounding error, whose signs would differ between devices.
+DEAD_ZONE = 1e-3
+Filters = Annotated[Count, Field(le=len(FREQUENCIES))]
+
+
+class Codes(ImageStage):
+    """Filters the image `maps` ways, filters each result `bits` ways, and counts the patterns of signs in each cell."""
+
+    @checked
+    def __init__(self, maps: Filters = 8, bits: Filters = 6, cells: tuple[Count, Count] = (8, 3)) -> None:
+        super().__init__()
+        self.maps = maps
+        self.bits = bits
+        self.cells = cells
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.grey_images(x)
+        count, _, height, width = x.shape
+        bank, place_values = _bank(self.maps, self.bits)
+        signs = filter_bank(F.pad(x, (SIDE - 1,) * 4, mode="replicate"), bank).gt_(DEAD_ZONE)
+        codes = inner(signs.reshape(-1, len(bank)), place_values.to(x)).view(count, height * width * self.maps).long()
+
+        rows, columns, bins = self.cells[0] * PARTS[0], self.cells[1] * PARTS[1], self.maps << self.bits
+        part = _part_of(height, rows, x.device)[:, None] * columns + _part_of(width, columns, x.device)
+        codes += (part.view(-1, 1) * bins + torch.arange(0, bins, 1 << self.bits, device=x.device)).flatten()
+        # Sums of ones are exact, so the order in which a GPU adds them does not matter.
+        counts = x.new_zeros((count, rows * columns * bins)).scatter_add_(1, codes, x.new_ones(1).expand_as(codes))
+        return pool(counts.view(count, rows, columns, bins), self.cells, (0.4, 0.5))
+
+
+def _part_of(length: int, parts: int, device: torch.device) -> Tensor:
+    return (2 * torch.arange(length, device=device) + 1) * parts // (2 * length)
+
+
+@lru_cache(maxsize=16)
+def _bank(maps: int, bits: int) -> tuple[Tensor, Tensor]:
+    """Both rounds of filtering as one bank, and the matrix that turns each map's signs into a number."""
+    steps = torch.arange(SIDE, dtype=torch.float64)
+    cosines = (math.pi * (steps + 0.5) * steps[:, None] / SIDE).cos()
+    filters = torch.stack([torch.outer(cosines[down], cosines[across]) for down, across in FREQUENCIES])[:, None]
+    bank = F.conv2d(filters[:maps], filters[:bits].flip(2, 3), padding=SIDE - 1).flatten(0, 1)[:, None]
+    return bank, torch.block_diag(*[2.0 ** torch.arange(bits)[None]] * maps)

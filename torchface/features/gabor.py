@@ -1,0 +1,56 @@
+"""Gabor magnitudes."""
+
+import math
+from functools import lru_cache
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from torchface.ops.filters import filter_bank, pool
+from torchface.settings import Count, checked
+from torchface.stages.imaging import ImageStage
+
+ENVELOPE = 0.6  # its deviation, in wavelengths
+Wavelength = Annotated[float, Field(ge=2, le=64)]
+
+
+class Gabor(ImageStage):
+    """The strength of each wavelength, in pixels, and direction, pooled over a grid of `cells`."""
+
+    @checked
+    def __init__(
+        self,
+        wavelengths: Annotated[tuple[Wavelength, ...], Field(min_length=1)] = (3, 4.2, 6, 8.5, 12),
+        directions: Annotated[Count, Field(le=64)] = 8,
+        cells: tuple[Count, Count] = (12, 10),
+    ) -> None:
+        super().__init__()
+        self.wavelengths = wavelengths
+        self.directions = directions
+        self.cells = cells
+
+    def forward(self, x: Tensor) -> Tensor:
+        bank = _bank(self.wavelengths, self.directions)
+        padded = F.pad(self.grey_images(x), (bank.shape[-1] // 2 - 1,) * 4)
+        real, imaginary = filter_bank(padded, bank, stride=2).square_().chunk(2, dim=3)
+        return pool((real + imaginary).sqrt_(), self.cells, (0.4, 0.4))
+
+
+@lru_cache(maxsize=16)
+def _bank(wavelengths: tuple[float, ...], directions: int) -> Tensor:
+    """All the real parts, then all the imaginary parts."""
+    radius = math.ceil(0.75 * max(wavelengths))
+    x = torch.arange(-radius, radius, dtype=torch.float64) + 0.5
+    y = x[:, None]
+    filters = []
+    for wavelength in wavelengths:
+        envelope = (-(x * x + y * y) / 2 / (ENVELOPE * wavelength) ** 2).exp()
+        envelope /= envelope.sum()
+        for angle in (turn * math.pi / directions for turn in range(directions)):
+            wave = (2j * math.pi / wavelength * (x * math.cos(angle) + y * math.sin(angle))).exp()
+            filters.append(envelope * (wave - (envelope * wave).sum()))  # blind to even brightness
+    bank = torch.stack(filters)[:, None]
+    return torch.cat([bank.real, bank.imag])

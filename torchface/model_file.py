@@ -1,0 +1,100 @@
+"""The model file: tensors and JSON settings in one safetensors file, which holds no code."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from glob import escape
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from torchface.errors import UserError
+
+FILE_NAME = "model.safetensors"
+FORMAT_VERSION = 1
+
+
+def locate(run: str | Path) -> Path:
+    """The model file, given it or its run folder."""
+    path = Path(run).expanduser()
+    return path / FILE_NAME if path.is_dir() else path
+
+
+def _existing(run: str | Path) -> Path:
+    if not (path := locate(run)).is_file():
+        raise UserError(f"There is no model at {path}. Give a run folder or its {FILE_NAME}.")
+    return path
+
+
+def write(run: str | Path, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> None:
+    """Whatever stops this, a model that was there is left whole."""
+    path = locate(run).resolve()
+    # Copies, because safetensors refuses tensors that share memory.
+    own = {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    metadata = {"format": "torchface", "format_version": str(FORMAT_VERSION), "settings": json.dumps(settings)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
+            file.write(safetensors.torch.save(own, metadata))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(run: str | Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    path = _existing(run)
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != "torchface":
+                raise UserError(f"{path} is a safetensors file, but not a torchface model.")
+            if (version := int(metadata["format_version"])) > FORMAT_VERSION:
+                raise UserError(
+                    f"{path} has format {version}, newer than this torchface's {FORMAT_VERSION}. Upgrade torchface."
+                )
+            # Copies, or the file would stay mapped and could not be replaced on Windows.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return tensors, json.loads(metadata["settings"])
+    except UserError:
+        raise
+    except (safetensors.SafetensorError, KeyError, ValueError, RecursionError):
+        raise damaged(path) from None
+
+
+def damaged(path: Path) -> UserError:
+    return UserError(f"{path} is cut off, damaged, or not a torchface model. Restore it from a copy, or train again.")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Makes programs that change this model take turns. The system frees the lock if one is killed."""
+    from filelock import FileLock
+
+    path = path.resolve()
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        # What a killed program left may hold someone who has since been forgotten.
+        for partial in path.parent.glob(f".{escape(path.name)}.*.partial"):
+            partial.unlink(missing_ok=True)
+        yield
+
+
+@contextmanager
+def editing(run: str | Path) -> Iterator[Path]:
+    path = _existing(run)
+    with locked(path):
+        yield path

@@ -1,0 +1,1 @@
+"""Tensor functions. Every device-specific fast path is here, and only here."""

@@ -1,0 +1,94 @@
+"""The leading eigenpairs of a symmetric positive semi-definite matrix."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchface.ops.devices import generator
+from torchface.ops.products import gram, inner
+
+LANCZOS_BLOCK = 16
+LANCZOS_MIN_SIZE = 600
+# An eigenvalue's relative error is about the square of its relative residual, over its gap.
+LANCZOS_RESIDUAL = 1e-3
+# float32 resolves eigenvalues to 1e-4 only down to this share of the largest.
+FLOAT32_RANGE = 1e-5
+
+
+def eigenpairs(matrix: Tensor, count: int | None = None) -> tuple[Tensor, Tensor]:
+    """The `count` largest eigenvalues, descending, and their eigenvectors as rows, by a full decomposition."""
+    values, vectors = torch.linalg.eigh(matrix)
+    first = 0 if count is None else max(0, len(values) - count)
+    return values[first:].flip(0), vectors.T[first:].flip(0)
+
+
+def leading_eigenpairs(matrix: Tensor, count: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """As `eigenpairs`, but by block Lanczos in `dtype` where few are wanted of many and it converges."""
+    if len(matrix) >= max(LANCZOS_MIN_SIZE, 4 * count):
+        # Scaled so that squares stay within float32.
+        scale = matrix.diagonal().max().clamp(min=torch.finfo(matrix.dtype).tiny)
+        found = _lanczos(torch.div(matrix, scale, out=torch.empty_like(matrix, dtype=dtype)), count)
+        if found is not None:
+            return found[0].to(matrix.dtype) * scale, found[1].to(matrix.dtype)
+    return eigenpairs(matrix, count)
+
+
+def _lanczos(matrix: Tensor, count: int) -> tuple[Tensor, Tensor] | None:
+    """Grows an orthonormal Krylov basis until every wanted pair has a small residual, or gives up."""
+    size, block = len(matrix), LANCZOS_BLOCK
+    limit = size * 3 // 4 // block * block
+    basis, images = matrix.new_empty((limit, size)), matrix.new_empty((limit, size))
+    fresh = torch.randn((block, size), generator=generator(0), dtype=torch.float32).to(matrix)
+    next_check = min(limit, 2 * count + 8 * block)
+    for end in range(block, limit + 1, block):
+        new, known = slice(end - block, end), basis[: end - block]
+        for _ in range(2):  # once leaves too much of the dominant directions in
+            fresh = _orthonormal(fresh - (fresh @ known.T) @ known)
+        basis[new] = fresh
+        images[new] = fresh = inner(matrix, fresh).T
+        if end < next_check:
+            continue
+        next_check = min(limit, end * 5 // 4)
+
+        _, mixes = eigenpairs(inner(basis[:end], images[:end]).double(), count)
+        vectors = inner(mixes.to(matrix.dtype), basis[:end].T)
+        # A new product carries less rounding than the projected matrix does.
+        mapped = inner(vectors, matrix)
+        values = (mapped * vectors).sum(1) / vectors.square().sum(1)
+        if not values.min() > FLOAT32_RANGE * values.max():
+            return None
+        if ((mapped - values[:, None] * vectors).norm(dim=1) <= LANCZOS_RESIDUAL * values).all():
+            values, order = values.sort(descending=True, stable=True)
+            # A block finds at most its own width of equal eigenvalues, so more may be hiding.
+            repeated = values[block - 1 :] > (1 - LANCZOS_RESIDUAL) * values[: max(0, count - block + 1)]
+            return None if repeated.any() else (values, vectors[order])
+    return None
+
+
+def rough_axes(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Approximately, the leading eigenvalues of `rows.T @ rows` and their eigenvectors, by two subspace iterations."""
+    wide = len(rows) <= rows.shape[1]
+    matrix = gram(rows if wide else rows.T, rows.dtype)
+    if len(matrix) <= 2 * count:
+        values, vectors = eigenpairs(matrix.double(), count)
+    else:
+        # Without a floor, the iterations would pick the directions past the rank out of rounding error.
+        matrix.diagonal().add_(1e-6 * matrix.diagonal().mean())
+        basis = torch.randn((count + 32, len(matrix)), generator=generator(0), dtype=torch.float32).to(matrix)
+        for _ in range(2):
+            basis = _orthonormal(inner(basis, matrix))
+        values, mixes = eigenpairs(inner(inner(basis, matrix), basis).double(), count)
+        vectors = mixes.to(basis.dtype) @ basis
+    values, vectors = values.clamp(min=0).to(rows.dtype), vectors.to(rows.dtype)
+    return values, F.normalize(inner(vectors, rows.T)) if wide else vectors
+
+
+def _orthonormal(rows: Tensor) -> Tensor:
+    return torch.linalg.qr(rows.T).Q.T
+
+
+def fix_signs(rows: Tensor) -> Tensor:
+    """Makes each row's largest entry positive, in place: solvers and devices differ in the signs they give."""
+    # The margin keeps rounding from deciding between two entries of equal size.
+    flipped = -rows.amin(1, keepdim=True) > rows.amax(1, keepdim=True) * (1 + 1e-5)
+    return rows.mul_(1 - 2 * flipped.to(rows.dtype))

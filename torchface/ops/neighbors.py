@@ -1,0 +1,98 @@
+"""Exact nearest neighbours in bounded memory. Equal distances are ordered by index, on every device."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torchface.ops.devices import rows_per_tile, tile_elements
+from torchface.ops.screening import SCREEN_ROWS, Screens, worth_screening
+
+Neighbors = tuple[Tensor, Tensor]  # distances and indices, both (Q, k), nearest first
+
+# Up to this many queries, taking differences is cheaper than preparing a product.
+FEW_QUERIES = 2
+
+
+def distances(queries: Tensor, gallery: Tensor, p: int = 2) -> Tensor:
+    """Every Minkowski distance, true to the precision of the inputs: (Q, D), (N, D) -> (Q, N)."""
+    if p == 2 and len(queries) <= FEW_QUERIES:
+        return torch.linalg.vector_norm(gallery - queries[:, None], dim=2)
+    if p == 1 or queries.dtype == torch.float64:
+        return torch.cdist(queries, gallery, p, compute_mode="donot_use_mm_for_euclid_dist")
+    # The product form cancels, but in float64 and about a gallery row the loss is below float32's precision.
+    origin = gallery[0].double()
+    return torch.cdist(queries - origin, gallery - origin, compute_mode="use_mm_for_euclid_dist").to(queries.dtype)
+
+
+def smallest(values: Tensor, k: int) -> Neighbors:
+    """The k smallest of each row of non-negative values. Plain `topk` breaks ties differently on each device."""
+    if k == 1:
+        return tuple(values.min(dim=1, keepdim=True))  # type: ignore[return-value]
+    if values.dtype == torch.float32:
+        # Non-negative floats sort as their bits do, which leaves room for the index in one int64.
+        keys = torch.arange(values.shape[1], device=values.device).add(values.view(torch.int32), alpha=1 << 32)
+        indices = keys.topk(k, dim=1, largest=False).indices
+    else:
+        indices = values.argsort(dim=1, stable=True)[:, :k]
+    return values.gather(1, indices), indices
+
+
+def _tile_rows(queries: Tensor, gallery: Tensor) -> tuple[int, int]:
+    """How many queries and gallery rows to compare at once."""
+    gallery_rows = min(len(gallery), max(256, rows_per_tile(max(256, gallery.shape[1]), gallery.device)))
+    return max(64, tile_elements(queries.device) // gallery_rows), gallery_rows
+
+
+def _merge(parts: Iterator[tuple[int, Neighbors]], k: int) -> Neighbors:
+    """Combines the neighbours found in successive runs of the gallery, each given with its first index."""
+    _, (best, indices) = next(parts)
+    for start, (more, more_indices) in parts:
+        both = torch.cat([best, more], dim=1)
+        best, order = smallest(both, min(k, both.shape[1]))
+        indices = torch.cat([indices, more_indices + start], dim=1).gather(1, order)
+    return best, indices
+
+
+def _stack(parts: list[Neighbors]) -> Neighbors:
+    return parts[0] if len(parts) == 1 else (torch.cat([p[0] for p in parts]), torch.cat([p[1] for p in parts]))
+
+
+def nearest_by_cdist(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Neighbors:
+    """The portable path: every distance, a tile at a time."""
+    query_rows, gallery_rows = _tile_rows(queries, gallery)
+    if len(queries) <= query_rows and len(gallery) <= gallery_rows:
+        return smallest(distances(queries, gallery, p), min(k, len(gallery)))
+
+    def search(block: Tensor) -> Iterator[tuple[int, Neighbors]]:
+        for start in range(0, len(gallery), gallery_rows):
+            tile = gallery[start : start + gallery_rows]
+            yield start, smallest(distances(block, tile, p), min(k, len(tile)))
+
+    return _stack([_merge(search(block), k) for block in queries.split(query_rows)])
+
+
+def nearest(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Neighbors:
+    """The k nearest gallery rows to each query, by the fastest exact path."""
+    if p != 2 or not worth_screening(queries, gallery, k):
+        return nearest_by_cdist(queries, gallery, k, p)
+
+    def search() -> Iterator[tuple[int, Neighbors]]:
+        start = 0
+        for part in gallery.tensor_split(-(-len(gallery) // SCREEN_ROWS)):
+            screens = Screens(part, len(queries))
+            blocks = queries.split(screens.query_rows)
+            yield start, _stack([screens.search(block, k) or nearest_by_cdist(block, part, k) for block in blocks])
+            start += len(part)
+
+    return _merge(search(), k)
+
+
+def class_distances(queries: Tensor, gallery: Tensor, labels: Tensor, classes: int, p: int = 2) -> Tensor:
+    """The distance from each query to the nearest member of each class: (Q, classes)."""
+    query_rows, gallery_rows = _tile_rows(queries, gallery)
+    result = queries.new_full((len(queries), classes), torch.inf)
+    for tile, tile_labels in zip(gallery.split(gallery_rows), labels.split(gallery_rows), strict=True):
+        for block, best in zip(queries.split(query_rows), result.split(query_rows), strict=True):
+            best.scatter_reduce_(1, tile_labels.expand(len(block), -1), distances(block, tile, p), "amin")
+    return result

@@ -1,0 +1,65 @@
+"""Rows that are read a batch at a time, because they are too many for memory or are shared between processes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from torchface.ops.processes import own_share, sum_across
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    read: Callable[[], Iterable[Tensor]]
+    count: int
+    # If so, `read` gives only this process's share of the `count` rows.
+    sharded: bool = False
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.read())
+
+    def positioned(self) -> Iterator[tuple[slice, Tensor]]:
+        """Each batch with its place among all the rows."""
+        start = own_share(self.count).start if self.sharded else 0
+        for batch in self:
+            yield slice(start, start + len(batch)), batch
+            start += len(batch)
+
+
+Rows = Tensor | Stream
+
+
+def collect(x: Rows) -> Tensor:
+    """All the rows in one tensor, on every process."""
+    if isinstance(x, Tensor):
+        return x
+    whole = None
+    for place, batch in x.positioned():
+        if whole is None:
+            whole = (torch.zeros if x.sharded else torch.empty)(
+                (x.count, *batch.shape[1:]), dtype=batch.dtype, device=batch.device
+            )
+        whole[place] = batch
+    assert whole is not None, "a stream has at least one batch"
+    return sum_across(whole) if x.sharded else whole
+
+
+def map_rows(function: Callable[[Tensor], Tensor], x: Rows, batch_size: int) -> Rows:
+    """Applies a row-wise function in batches, which bounds its temporaries. A stream stays lazy."""
+    if isinstance(x, Stream):
+        return replace(x, read=lambda: (function(part) for batch in x for part in batch.split(batch_size)))
+    if len(x) <= batch_size:
+        return function(x)
+    return collect(Stream(lambda: map(function, x.split(batch_size)), len(x)))
+
+
+def select_rows(x: Rows, keep: Tensor) -> Rows:
+    """The rows at which the mask `keep`, on the CPU, is true."""
+    if isinstance(x, Stream) and not x.sharded:
+        parts = lambda: (batch[keep[place]] for place, batch in x.positioned() if keep[place].any())  # noqa: E731
+        return Stream(parts, int(keep.sum()))
+    return collect(x)[keep]

@@ -1,0 +1,1 @@
+"""Showing results: figures, TensorBoard, HTML, CSV and the terminal."""

@@ -1,0 +1,164 @@
+"""The look of every figure, and its one rendering, which the PNG file, TensorBoard and the report all share."""
+
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from PIL import Image
+
+from torchface.text import shortened
+
+DPI = 110
+INK, MUTED, BLUE, ORANGE = "#1c2430", "#667085", "#2563c9", "#e4572e"
+_STYLE: dict[Any, Any] = {
+    "font.size": 10,
+    "text.color": INK,
+    "text.parse_math": False,  # or a name with two dollar signs would be typeset
+    "text.usetex": False,
+    "axes.edgecolor": "#98a2b3",
+    "axes.labelcolor": INK,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.use_mathtext": False,
+    "axes.titley": 1.0,
+    "grid.color": "#e7eaf0",
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "legend.frameon": False,
+    "figure.facecolor": "white",
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    section: str
+    name: str
+    title: str
+    caption: str
+    png: bytes
+    width: int
+    height: int
+
+
+def _has_glyph(path: str, character: str) -> bool:
+    return font_manager.get_font(path).get_char_index(ord(character)) != 0
+
+
+def _default_font() -> str:
+    return font_manager.findfont("DejaVu Sans")
+
+
+@cache
+def _system_fonts() -> list[str]:
+    """Plain sans-serif faces first."""
+    paths = font_manager.findSystemFonts()
+    return sorted(paths, key=lambda path: ("sans" not in path.lower(), "regular" not in path.lower(), path))
+
+
+_fallbacks: dict[str, str] = {}  # the families found so far, by path
+
+
+@cache
+def font_for(character: str) -> str | None:
+    """The file of a font that can draw the character."""
+    for path in (_default_font(), *_fallbacks):
+        if _has_glyph(path, character):
+            return path
+    for path in _system_fonts():
+        try:
+            if (font := FT2Font(path)).get_char_index(ord(character)) and font.scalable:
+                font_manager.fontManager.addfont(path)
+                _fallbacks[path] = font.family_name
+                return path
+        except (OSError, RuntimeError, NotImplementedError):
+            continue  # not a font that matplotlib can use
+    return None
+
+
+def legible(text: object, length: int = 24) -> str:
+    """A character that no installed font has is written as its code, and not as an empty box."""
+    return "".join(c if c.isascii() or font_for(c) else f"U+{ord(c):04X} " for c in shortened(text, length))
+
+
+@contextmanager
+def styled(texts: Iterable[object]) -> Iterator[None]:
+    """Figures are made inside this, with fonts for all of `texts`."""
+    for text in texts:
+        legible(text, 200)
+    with matplotlib.rc_context(_STYLE | {"font.family": ["DejaVu Sans", *dict.fromkeys(_fallbacks.values())]}):
+        yield
+
+
+def frame(
+    width: float,
+    height: float,
+    left: float = 0.8,
+    bottom: float = 0.6,
+    right: float = 0.25,
+    top: float = 0.2,
+    **kind: Any,
+) -> Axes:
+    """Axes of this size in inches, with these margins. Fixed margins spare matplotlib a second drawing."""
+    size = left + width + right, 0.35 + top + height + bottom
+    return Figure(size, DPI).add_axes((left / size[0], bottom / size[1], width / size[0], height / size[1]), **kind)
+
+
+def plot_frame(x_label: str, y_label: str, right: float = 0.25) -> Axes:
+    axes = frame(5.4, 3.3, right=right)
+    axes.grid(True)
+    axes.set_xlabel(x_label)
+    axes.set_ylabel(y_label)
+    return axes
+
+
+def side_legend(axes: Axes, handles: list[Any], labels: list[str]) -> None:
+    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=9, handletextpad=0.4)
+
+
+def legend_room(labels: Iterable[str]) -> float:
+    return 0.7 + 0.085 * max(map(width_of, labels), default=0)
+
+
+def width_of(text: str) -> float:
+    """In average letters. Chinese characters are about twice as wide."""
+    return sum(1.7 if ord(character) > 0x2E7F else 1 for character in text)
+
+
+def colours(count: int) -> np.ndarray:
+    if count <= 10:
+        return np.array(
+            [
+                matplotlib.colors.to_rgba(BLUE),
+                matplotlib.colors.to_rgba(ORANGE),
+                *matplotlib.colormaps["tab10"]([2, 4, 5, 6, 7, 8, 9, 1]),
+            ]
+        )[:count]
+    # Steps of the golden ratio keep neighbouring classes far apart in hue.
+    steps = np.arange(count)
+    hsv = np.stack([steps * 0.618034 % 1, 0.55 + 0.4 * (steps % 2), 0.95 - 0.17 * (steps % 3)], axis=1)
+    return matplotlib.colors.hsv_to_rgb(hsv)
+
+
+def render(axes: Axes, section: str, name: str, title: str, caption: str) -> Picture:
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    width, height = figure.get_size_inches()
+    figure.text(0.15 / width, 1 - 0.15 / height, title, fontsize=12, fontweight="bold", va="top")
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    image, file = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"), io.BytesIO()
+    image.save(file, "PNG", compress_level=2)
+    return Picture(section, name, title, caption, file.getvalue(), *image.size)

@@ -1,0 +1,48 @@
+"""CSV files that a spreadsheet opens safely."""
+
+import csv
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from torchface.experiment.result import Result
+from torchface.metrics import NOBODY
+from torchface.text import spreadsheet_text
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(spreadsheet_text, header))
+        writer.writerows([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def write_predictions(path: Path, result: Result) -> None:
+    def rows() -> Iterator[list[Any]]:
+        for answers in filter(None, (result.answers, result.strangers)):
+            columns = (
+                answers.sample,
+                answers.truth,
+                answers.predicted,
+                answers.score,
+                answers.rank,
+                answers.reason,
+                answers.split,
+            )
+            for sample, truth, predicted, score, rank, reason, split in zip(
+                *(column.tolist() for column in columns), strict=True
+            ):
+                yield [
+                    result.sources[sample],
+                    result.classes[truth],
+                    "" if predicted == NOBODY else result.classes[predicted],
+                    int(truth == predicted),
+                    float(f"{score:.6g}") if math.isfinite(score) else "",
+                    int(rank) if math.isfinite(rank) else "",
+                    reason,
+                    int(answers is result.strangers),
+                    split + 1,
+                ]
+
+    write_csv(path, ["file", "label", "predicted", "correct", "score", "rank", "rejected", "stranger", "split"], rows())

@@ -1,0 +1,121 @@
+"""Figures of what the features look like: spectra, scatters and scores."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from torchface.experiment.result import Result
+from torchface.report.canvas import (
+    BLUE,
+    INK,
+    MUTED,
+    ORANGE,
+    Picture,
+    colours,
+    frame,
+    legend_room,
+    legible,
+    plot_frame,
+    render,
+    side_legend,
+)
+
+SECTION = "Features"
+MAX_LEGEND = 14
+
+
+def spectrum(explained: np.ndarray, kept: int | None = None) -> Axes:
+    """Each component's share of the variance; on a log scale when there are many."""
+    axes = plot_frame("Component", "Share of the variance (%)")
+    numbers = np.arange(1, len(explained) + 1)
+    axes.plot(numbers, 100 * explained, "o-" if len(numbers) <= 30 else "-", color=BLUE)
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    if len(numbers) > 30 and explained[0] > 30 * explained[-1]:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.yaxis.set_minor_locator(NullLocator())
+    else:
+        axes.set_ylim(bottom=0)
+    kept = kept or len(explained)
+    axes.axvline(kept, color=ORANGE, linestyle="--", linewidth=1)
+    axes.text(
+        0.97,
+        0.95,
+        f"{kept} kept, with {100 * explained[:kept].sum():.1f}% of the variance",
+        color=ORANGE,
+        ha="right",
+        va="top",
+        transform=axes.transAxes,
+        backgroundcolor="white",
+    )
+    return axes
+
+
+def scatter(points: np.ndarray, groups: np.ndarray, names: Sequence[str], axis_names: Sequence[str]) -> Axes:
+    """Two or three columns of points, one colour a group."""
+    present, shades = np.unique(groups, return_inverse=True)
+    palette = colours(len(present))
+    labels = [legible(names[group]) for group in present] if 1 < len(present) <= MAX_LEGEND else []
+    right = legend_room(labels) if labels else 0.25
+    axes: Any
+    if points.shape[1] == 2:
+        axes = plot_frame(axis_names[0], axis_names[1], right)
+    else:
+        axes = frame(5.6, 4.1, left=0.1, bottom=0.2, right=right + 0.4, top=-0.2, projection="3d")
+        axes.set(xlabel=axis_names[0], ylabel=axis_names[1], zlabel=axis_names[2])
+        axes.locator_params(nbins=4)
+        axes.tick_params(labelsize=8)
+    axes.scatter(*points.T, c=palette[shades], s=26 if len(points) < 500 else 10, linewidths=0, alpha=0.9)
+    if labels:
+        side_legend(axes, [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette], labels)
+        axes.get_legend().set_bbox_to_anchor((1.01 if points.shape[1] == 2 else 1.15, 1))
+    return axes
+
+
+def _score_plot(sets: dict[str, tuple[np.ndarray, np.ndarray]], names: Sequence[str]) -> Axes:
+    scores, classes = next(iter(sets.values()))
+    present = np.unique(np.concatenate([own for _, own in sets.values()]))
+    labels = [legible(names[index]) for index in present] + ["midpoint"]
+    axes = plot_frame("Sample", "Score", legend_room(labels))
+    start = 0
+    for title, (own_scores, own_classes) in sets.items():
+        order = own_classes.argsort(stable=True)
+        shades = colours(len(present))[np.searchsorted(present, own_classes[order])]
+        axes.scatter(start + np.arange(len(order)), own_scores[order], c=shades, s=7, linewidths=0)
+        axes.text(start + len(order) / 2, 1.01, title, ha="center", color=MUTED, transform=axes.get_xaxis_transform())
+        if start:
+            axes.axvline(start, color=MUTED, linewidth=0.8)
+        start += len(order)
+    midpoint = np.mean([scores[classes == index].mean() for index in np.unique(classes)])
+    dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours(len(present))]
+    side_legend(axes, [*dots, axes.axhline(midpoint, color=INK, linestyle="--", linewidth=1.2)], labels)
+    return axes
+
+
+def feature_figures(result: Result) -> Iterator[Picture]:
+    views = result.views
+    if views.axis_scores:
+        caption = f"Each sample on the one discriminant axis. The line is midway between the {next(iter(views.axis_scores)).lower()} means."
+        yield render(
+            _score_plot(views.axis_scores, result.classes), SECTION, "scores", "Scores of the two classes", caption
+        )
+    if views.spectrum is not None:
+        caption = "The eigenvalues, as shares of the total variance. The line marks the saved model's dimension."
+        yield render(spectrum(views.spectrum, views.components), SECTION, "spectrum", "Eigenvalue spectrum", caption)
+    if views.embedding is not None and views.embedded_classes is not None:
+        images = "Test images" if result.answers else "Training images"
+        for width, word in ((2, "two"), (3, "three")):
+            if views.embedding.shape[1] >= width:
+                axes = scatter(
+                    views.embedding[:, :width],
+                    views.embedded_classes,
+                    result.classes,
+                    [f"Component {n}" for n in (1, 2, 3)],
+                )
+                yield render(
+                    axes, SECTION, f"scatter_{width}d", f"The first {word} components", f"{images}, one colour a class."
+                )

@@ -1,0 +1,113 @@
+"""Figures of how training went, and of how well the model answers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from torchface.experiment.result import Result
+from torchface.metrics import NOBODY, Answers, OpenSet
+from torchface.report.canvas import BLUE, INK, MUTED, ORANGE, Picture, legible, plot_frame, render
+from torchface.report.grid_figures import matrix_axes
+from torchface.text import percent
+
+MAX_CONFUSED = 50
+RANKS = 20
+
+
+def _history(history: np.ndarray) -> Axes:
+    axes = plot_frame("Epoch", "Loss", right=0.8)
+    epochs, style = np.arange(1, len(history) + 1), "o-" if len(history) < 20 else "-"
+    axes.plot(epochs, history[:, 0], style, color=BLUE)
+    axes.set_ylim(bottom=0)
+    axes.yaxis.label.set_color(BLUE)
+    twin = axes.twinx()
+    twin.plot(epochs, 100 * history[:, 1], style, color=ORANGE)
+    twin.set_ylabel("Training accuracy (%)", color=ORANGE)
+    twin.set_ylim(0, 102)
+    return axes
+
+
+def _confusion(answers: Answers, names: list[str]) -> tuple[Axes, str]:
+    answers = answers[answers.predicted != NOBODY]
+    classes = np.union1d(answers.truth, answers.predicted)
+    caption = "Darker is a larger share of the row's images. All that is off the diagonal is an error."
+    if len(classes) > MAX_CONFUSED:
+        wrong = answers[~answers.correct]
+        errors = np.bincount(np.concatenate([wrong.truth, wrong.predicted]), minlength=classes[-1] + 1)[classes]
+        caption += f" These are the {MAX_CONFUSED} of {len(classes):,} classes that are in the most errors."
+        classes = np.sort(classes[np.argsort(-errors, stable=True)[:MAX_CONFUSED]])
+    shown = answers[np.isin(answers.truth, classes) & np.isin(answers.predicted, classes)]
+    counts = np.zeros((len(classes), len(classes)), dtype=int)
+    np.add.at(counts, (np.searchsorted(classes, shown.truth), np.searchsorted(classes, shown.predicted)), 1)
+    shares = counts / np.bincount(answers.truth, minlength=classes[-1] + 1)[classes, None].clip(min=1)
+    labels, side = [legible(names[index], 18) for index in classes], float(np.clip(4.6 / len(classes), 0.12, 1.3))
+    axes = matrix_axes(shares, labels, labels, (side, side), ("True class", "Taken for"), "Blues")
+    axes.collections[0].set_clim(0, 1)
+    for (row, column), count in np.ndenumerate(counts) if len(classes) <= 15 else ():
+        axes.text(
+            column + 0.5,
+            row + 0.5,
+            str(count or ""),
+            ha="center",
+            va="center",
+            color="white" if shares[row, column] > 0.5 else INK,
+        )
+    return axes, caption
+
+
+def _cumulative_match(answers: Answers, classes: int) -> Axes:
+    axes = plot_frame("Rank", "True class within this rank (%)")
+    rates = 100 * answers.cumulative_match(min(RANKS, classes))
+    axes.plot(np.arange(1, len(rates) + 1), rates, "o-", color=BLUE, markersize=4)
+    axes.xaxis.set_major_locator(MaxNLocator(10, integer=True))
+    axes.set_ylim(min(90, rates[0] - 3), 100.5)
+    return axes
+
+
+def _open_set(open_set: OpenSet) -> Axes:
+    axes = plot_frame("Strangers let in (%)", "Known faces named rightly (%)")
+    axes.step(*(100 * open_set.curve.T), where="post", color=BLUE)
+    axes.set_xscale("symlog", linthresh=1)
+    axes.set_xticks([0, 0.5, 1, 2, 5, 10, 20, 50, 100])
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.set(xlim=(0, 100), ylim=(0, 102))
+    reached = f"reached: {percent(open_set.false_accept_rate)} let in, {percent(open_set.identification_rate)} named"
+    axes.plot(
+        100 * open_set.false_accept_rate,
+        100 * open_set.identification_rate,
+        "o",
+        color=ORANGE,
+        clip_on=False,
+        label=reached,
+    )
+    if open_set.asked:
+        axes.axvline(100 * open_set.asked, color=MUTED, linestyle="--", label=f"asked for: {percent(open_set.asked)}")
+    axes.legend(loc="lower right", frameon=True, edgecolor="white")
+    return axes
+
+
+def score_figures(result: Result) -> Iterator[Picture]:
+    if open_set := result.open_set:
+        caption = "The curve tries every threshold. The dot is the model's own, which was set without these images."
+        yield render(_open_set(open_set), "Strangers", "open_set", "Identification against false accepts", caption)
+    if (history := result.views.history) is not None:
+        yield render(
+            _history(history),
+            "Training",
+            "bp_training",
+            "Training the BP network",
+            "Mean loss and accuracy on the training set.",
+        )
+    if result.answers and (result.answers.predicted != NOBODY).any():
+        axes, caption = _confusion(result.answers, result.classes)
+        yield render(axes, "Errors", "confusion", "Confusion matrix", caption)
+        caption = "The share of test images whose true class is among the best-scored few."
+        yield render(
+            _cumulative_match(result.answers, len(result.model.names)),
+            "Errors",
+            "cumulative_match",
+            "Cumulative match curve",
+            caption,
+        )

@@ -1,0 +1,1 @@
+"""What every feature and classifier builds on, and the ways to combine them."""

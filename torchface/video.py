@@ -1,0 +1,85 @@
+"""Naming the faces in a video, steadily and in constant memory."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from torch import Tensor
+
+from torchface.data.framing import Face
+from torchface.data.images import as_image, decode
+from torchface.detection.cascade import clipped, cut_out
+from torchface.detection.frames import VideoReader
+from torchface.detection.tracking import Tracker
+from torchface.recognizer import Recognizer
+from torchface.rejection.decision import Match
+
+# The weight of the newest frame in a face's running scores.
+SMOOTHING = 0.25
+# A named face keeps its name through this many frames under the threshold, while that name still scores best.
+GRACE_FRAMES = 8
+
+
+@dataclass
+class _Memory:
+    scores: Tensor
+    name: Any = None
+    doubts: int = 0
+
+
+def identify_video(model: Recognizer, source: str | Path | int | Iterable[Any]) -> Iterator[list[Match]]:
+    """Each frame's matches, with the frame's number as their `image`. `source` is a file, a camera, or frames."""
+    frames = VideoReader(source) if isinstance(source, str | Path | int) else source
+    return (matches for _, matches in follow(model, frames))
+
+
+def follow(model: Recognizer, frames: Iterable[Any]) -> Iterator[tuple[Image.Image, list[Match]]]:
+    tracker, memories = Tracker(), dict[int, _Memory]()
+    for number, picture in enumerate(frames):
+        frame = as_image(picture)
+        faces = _faces(model, tracker, frame)
+        memories = {track: memory for track, memory in memories.items() if track in tracker.tracks or track in faces}
+        matches = []
+        if faces:
+            for (track, face), scores, is_face in zip(faces.items(), *model.score(list(faces.values())), strict=True):
+                if is_face:
+                    memories[track] = memory = _remember(memories.get(track), scores, model.threshold)
+                    matches.append(
+                        _steadied(model.decide(memory.scores[None], [True], [(number, face.box)])[0], memory)
+                    )
+        yield frame, matches or [Match(None, None, "no_face", number)]
+
+
+def _faces(model: Recognizer, tracker: Tracker, frame: Image.Image) -> dict[int, Face]:
+    framing = model.framing
+    if not framing.cropper:  # a model of cropped faces takes each frame for one
+        return dict(enumerate(framing.faces(frame)))
+    image = decode(frame, framing.settings.color)
+    found = tracker.update(image)
+    return {
+        track: Face(framing.resized(cut_out(image, face)), clipped(face.box, image)) for track, face in found.items()
+    }
+
+
+def _remember(memory: _Memory | None, scores: Tensor, threshold: float) -> _Memory:
+    if memory is None or _is_another_person(memory.scores, scores, threshold):
+        return _Memory(scores)
+    return replace(memory, scores=memory.scores.lerp(scores, SMOOTHING))
+
+
+def _is_another_person(running: Tensor, scores: Tensor, threshold: float) -> bool:
+    """After a cut, someone else may stand in the same place, and must not inherit the name."""
+    leader = running.argmax()
+    if scores.argmax() != leader and scores.max() >= threshold > scores[leader]:
+        return True
+    return bool(running[leader] >= threshold > scores[leader] + (running[leader] - running.min()) / 2)
+
+
+def _steadied(match: Match, memory: _Memory) -> Match:
+    if match.reason and memory.name is not None and match.candidate == memory.name and memory.doubts < GRACE_FRAMES:
+        memory.doubts += 1
+        return replace(match, name=memory.name, reason=None)
+    memory.name, memory.doubts = match.name, 0
+    return match
