@@ -101,7 +101,7 @@ class BPNetwork(Classifier):
             indices.sort(key=lambda index: (stages[index].hidden, len(stages[index].mean)))
             # A stack should stay in the cache, and like sizes waste the least padding.
             largest = max(stages[i].hidden * (len(stages[i].mean) + len(stages[i].classes)) for i in indices)
-            step = 2 * max(1, tile_elements(stages[indices[0]].device) // (8 * largest))
+            step = 2 * max(1, tile_elements(stages[indices[0]].device) // (4 * largest))
             for start in range(0, len(indices), step):
                 part = indices[start : start + step]
                 for index, failure in zip(

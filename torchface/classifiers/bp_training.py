@@ -50,6 +50,8 @@ def train_networks(
 class _Training:
     def __init__(self, stack: NetworkStack, inputs: list[Tensor], y: Tensor, rates: Tensor, schedule: Schedule) -> None:
         self.stack, self.x, self.y, self.rates, self.schedule = stack, stack.pad(inputs), y, rates, schedule
+        # Rows of a flat table are picked several times faster than those of a stack.
+        self.starts = torch.arange(len(inputs), device=y.device)[:, None] * len(y)
         self.active = torch.ones_like(rates, dtype=torch.bool)
         self.batch_size = min(len(y), (not schedule.vogl and schedule.batch_size) or len(y))
         self.shuffles = generator(schedule.seed)
@@ -63,7 +65,11 @@ class _Training:
         for rows in order.split(batches * self.batch_size):
             y = self.y[rows]
             targets = self.x.new_zeros((len(y), self.stack.classes)).scatter_(1, y[:, None], 1)
-            yield self.x.index_select(1, rows), y, targets
+            yield (
+                self.x.flatten(0, 1).index_select(0, (self.starts + rows).flatten()).view(len(self.x), len(y), -1),
+                y,
+                targets,
+            )
 
     def _totals(self, output: Tensor, y: Tensor, targets: Tensor) -> Tensor:
         """The summed loss, and the number right: (2, networks)."""
@@ -73,7 +79,6 @@ class _Training:
 
     def epoch(self) -> Tensor:
         """One pass in a fresh order. The totals are those met on the way."""
-        step, rates, momentum = self.stack.step, self.rates, self.schedule.momentum
         order = upload(torch.randperm(len(self.y), generator=self.shuffles), self.y.device)
         totals = []
         for x, y, targets in self._chunks(order):
@@ -81,16 +86,15 @@ class _Training:
                 for own, (random, width) in zip(x, self.noises, strict=True):
                     noise = torch.randn((len(y), width), generator=random, dtype=torch.float32)
                     own[:, 1 : 1 + width].add_(upload(noise, x.device), alpha=self.schedule.noise)
-            batches = zip(x.split(self.batch_size, dim=1), targets.split(self.batch_size), strict=True)
-            outputs = [step(batch, wanted, rates, momentum) for batch, wanted in batches]
-            totals.append(self._totals(torch.cat(outputs, dim=1), y, targets))
+            outputs = self.stack.descend(x, targets, self.batch_size, self.rates, self.schedule.momentum)
+            totals.append(self._totals(outputs, y, targets))
         return sum(totals[1:], totals[0])
 
     def measure(self) -> tuple[Tensor, Tensor]:
         """The totals for the weights as they stand, and each network's worst miss."""
         totals, misses = [], []
         for x, y, targets in self._chunks(torch.arange(len(self.y), device=self.y.device)):
-            output = self.stack.forward(x)[1]
+            output = self.stack.outputs(x)
             totals.append(self._totals(output, y, targets))
             misses.append((output - targets).abs().amax((1, 2)))
         return sum(totals[1:], totals[0]), torch.stack(misses).amax(0)

@@ -12,7 +12,7 @@ from PIL import Image
 from pydantic import model_validator
 from torch import Tensor
 
-from torchface.data.images import DamagedImageError, array_to_8_bits, as_image, decode, upright_size
+from torchface.data.images import RESAMPLING, DamagedImageError, array_to_8_bits, as_image, decode, upright_size
 from torchface.errors import UserError
 from torchface.settings import Count, Section, Whole
 
@@ -80,8 +80,7 @@ class Framing:
             return [Face(self.resized(crop), found) for found, crop in self.cropper(decode(image, color))]
         if box is None:
             # Drafting changes the image it is asked of, so a caller's own is left alone.
-            reduction = 1 if image is picture else min(image.size) / max(height, width) / 1.5
-            return [Face(self.resized(decode(image, color, reduction)), None)]
+            return [Face(self.resized(decode(image, color, None if image is picture else (height, width))), None)]
         image = decode(image, color)
         if box[0] + box[2] > image.width or box[1] + box[3] > image.height:
             raise DamagedImageError(f"image.box {list(box)} does not fit in its {image.width}x{image.height} pixels")
@@ -90,7 +89,7 @@ class Framing:
     def resized(self, image: Image.Image) -> np.ndarray:
         channels, height, width = self.shape
         if image.size != (width, height):
-            image = image.resize((width, height), Image.Resampling.BILINEAR)
+            image = image.resize((width, height), RESAMPLING)
         return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, channels).transpose(2, 0, 1)
 
     def ready(self, images: Any) -> Tensor | None:

@@ -18,6 +18,8 @@ MAX_FILE_BYTES = 1 << 30
 IMAGE_SUFFIXES = frozenset("avif bmp gif heic heif jfif jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split())
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF")
+_TURNED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+RESAMPLING = Image.Resampling.BILINEAR
 
 
 class DamagedImageError(UserError):
@@ -78,16 +80,19 @@ def _orientation(image: Image.Image) -> int:
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Height and width once upright. Pillow gives a TIFF's size that way already."""
-    turned = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
+    turned = image.format != "TIFF" and _orientation(image) in _TURNED
     return (image.width, image.height) if turned else (image.height, image.width)
 
 
-def decode(image: Image.Image, color: bool, reduction: float = 1) -> Image.Image:
-    """The picture as mode L or RGB. A JPEG may come out up to `reduction` times smaller, which is much faster."""
+def decode(image: Image.Image, color: bool, for_size: tuple[int, int] | None = None) -> Image.Image:
+    """The picture as mode L or RGB. Told the height and width it is wanted at, a large JPEG goes straight there."""
     mode = "RGB" if color else "L"
     try:
-        if reduction >= 2:
-            image.draft(mode, (max(1, int(image.width / reduction)), max(1, int(image.height / reduction))))
+        orientation = _orientation(image)
+        if for_size and image.format in ("JPEG", "MPO") and min(image.size) >= 4 * max(for_size):
+            # Decoding at a fraction of the size is several times faster. The last pixels are then only partly inside.
+            _, inside = image.draft(mode, (2 * max(for_size),) * 2) or (None, None)
+            image = image.resize(for_size if orientation in _TURNED else for_size[::-1], RESAMPLING, inside)
         image.load()
         if _orientation(image) != 1:
             image = ImageOps.exif_transpose(image)

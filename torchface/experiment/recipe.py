@@ -22,7 +22,7 @@ def recipe_for(dataset: FaceDataset) -> str:
             image = as_image(dataset.source.content(dataset.samples[index]))
             if max(image.size) <= MAX_CROP_SIDE:
                 return False
-            image = decode(image, color=False, reduction=max(image.size) / 500)
+            image = decode(image, color=False)
         except DamagedImageError:
             return None
         image.thumbnail((640, 640))

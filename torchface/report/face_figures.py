@@ -20,7 +20,12 @@ def _stretched(image: np.ndarray) -> np.ndarray:
     return (255 * (image - image.min()) / max(float(np.ptp(image)), 1e-30)).astype(np.uint8)
 
 
-def montage(rows: Sequence[Sequence[tuple[str, np.ndarray | None]]], tile_width: int = 104, left: float = 0.15) -> Axes:
+def montage(
+    rows: Sequence[Sequence[tuple[str, np.ndarray | None]]],
+    tile_width: int = 104,
+    left: float = 0.15,
+    pairs: bool = False,
+) -> Axes:
     """Rows of (C, H, W) images, each over its caption. The axes' units are pixels."""
     _, height, width = next(image.shape for row in rows for _, image in row if image is not None)
     size = tile_width, max(1, min(2 * tile_width, round(tile_width * height / width)))
@@ -31,7 +36,7 @@ def montage(rows: Sequence[Sequence[tuple[str, np.ndarray | None]]], tile_width:
     )
     for down, row in enumerate(rows):
         for across, (text, image) in enumerate(row):
-            x, y = across * step[0], down * step[1]
+            x, y = across * step[0] - pairs * (across % 2) * (GAP - 1), down * step[1]
             if image is not None:
                 tile = Image.fromarray(np.repeat(_stretched(image), 3 // len(image), axis=0).transpose(1, 2, 0))
                 sheet.paste(tile.resize(size, Image.Resampling.BICUBIC), (x, y))
@@ -89,7 +94,7 @@ def face_figures(result: Result) -> Iterator[Picture]:
         caption = (
             f"{len(views.mistakes)} of the errors, each beside a training image of the class that it was taken for (→)."
         )
-        yield render(montage(_wrapped(tiles, 8)), "Errors", "mistakes", "Misrecognised faces", caption)
+        yield render(montage(_wrapped(tiles, 8), pairs=True), "Errors", "mistakes", "Misrecognised faces", caption)
 
 
 def contact_sheet(sheet: Mapping[str, np.ndarray]) -> Picture:

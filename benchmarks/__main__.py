@@ -1,0 +1,33 @@
+import argparse
+import platform
+from importlib import import_module
+from importlib.metadata import version
+
+import torch
+
+from torchface.ops.devices import resolve_device
+
+SUITES = {
+    "speed": "the headline rows, each beside its peers, with answers checked",
+    "features": "time and peak memory of every feature, small and large, from Python and the command line",
+    "scale": "data larger than memory",
+    "accuracy": "the ten protocols, for torchface and for the peers",
+    "ablation": "the robust recipe with each part taken out",
+    "strangers": "rejection, households, non-faces and enrolment",
+    "photos": "uncropped photos, scenes and video",
+}
+
+parser = argparse.ArgumentParser(
+    prog="python -m benchmarks",
+    description="Face sets are looked for under the folder in TORCHFACE_DATA; docs/benchmarks.md lists them.",
+    epilog="; ".join(f"{name}: {about}" for name, about in SUITES.items()),
+)
+parser.add_argument("suite", nargs="?", default="speed", choices=SUITES)
+parser.add_argument("--device", default="cpu")
+parser.add_argument("--only", default="", help="run only the rows whose names match this regular expression")
+arguments = parser.parse_args()
+device = resolve_device(arguments.device)
+hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} CPU"
+packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "scikit-learn", "faiss-cpu"))
+print(f"{hardware}, {torch.get_num_threads()} threads; {packages}\n")
+import_module(f"benchmarks.{arguments.suite}").main(device, arguments.only)
