@@ -90,6 +90,5 @@ def main(device, only):
             start = time.perf_counter()
             names = [matches[0].name for matches in identify_video(model, path)]
             rate = len(names) / (time.perf_counter() - start)
-        print(
-            f"\nVideo, 640x480, one moving face: {rate:.0f} frames a second; named rightly in {names.count(labels[0])} of {len(names)} frames."
-        )
+        named = f"named rightly in {names.count(labels[0])} of {len(names)} frames"
+        print(f"\nVideo, 640x480, one moving face: {rate:.0f} frames a second; {named}.")

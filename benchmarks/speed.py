@@ -62,7 +62,7 @@ def knn_grid(device, people=40):
         ]
 
     def check(answer, _):
-        assert (same := np.equal(answer, loop("full")).sum()) == 96, same
+        assert answer == loop("full")
         return "96 cells equal"
 
     return Race(
@@ -91,7 +91,8 @@ def pca_fit(device, name, count, size, dtype):
         exact = torch.linalg.eigvalsh(centred @ centred.T if count < x.shape[1] else centred.T @ centred).flip(0)[
             :150
         ] / (count - 1)
-        assert (error := float((pca.eigenvalues.cpu() / exact - 1).abs().max())) < 1e-4, error
+        error = float((pca.eigenvalues.cpu() / exact - 1).abs().max())
+        assert error < 1e-4, error
         return f"eigenvalues within {error:.0e}"
 
     on_card = {

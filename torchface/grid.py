@@ -20,7 +20,7 @@ class _Node:
     error: UserError | None = None
 
 
-def _grouped(nodes: Iterable[_Node], key: Callable[[_Node], Hashable]) -> Iterable[list[_Node]]:
+def _grouped(nodes: Iterable[_Node], key: Callable[[_Node], Any]) -> Iterable[list[_Node]]:
     groups = defaultdict(list)
     for node in nodes:
         groups[key(node)].append(node)

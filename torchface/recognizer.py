@@ -67,8 +67,8 @@ class Recognizer(nn.Module):
             raise UserError("classifier should be a torchface Classifier, such as KNN(). Other modules go in features.")
         self.features = Chain(features)
         self.classifier = KNN() if classifier is None else classifier
-        self.gate = FaceGate()
         self.image = ImageSettings(**dict(image or {}))
+        self.gate = FaceGate(self.image.detect)
         self.reject = None if reject is None else RejectSettings(**dict(reject))
         self.people = people
         self.framing = framing_for(self.image)
@@ -149,11 +149,13 @@ class Recognizer(nn.Module):
         """The faces that are surely their picture's subject, and the indices of those pictures."""
         reading = self._read(pictures, framing)
         usable = reading.found <= Found.SUBJECT
-        for index in np.flatnonzero(~usable):
+        for index in np.flatnonzero(~usable).tolist():
             warnings.warn(
                 f"{picture_name(pictures, index)} is left out: {LEFT_OUT[reading.found[index]]}.", stacklevel=3
             )
-        return reading.pixels if usable.all() else reading.pixels[usable], np.flatnonzero(usable).tolist()
+        return reading.pixels if usable.all() else reading.pixels[torch.from_numpy(usable)], np.flatnonzero(
+            usable
+        ).tolist()
 
     # Answering
 
@@ -200,7 +202,7 @@ class Recognizer(nn.Module):
     def identify_faces(self, by_picture: Sequence[Sequence[Face]], first: int = 0) -> list[Match]:
         """`identify`, for faces that are already cut out. The pictures are numbered from `first`."""
         places = [(index, face.box) for index, faces in enumerate(by_picture, first) for face in faces]
-        matches = self.decide(*self.score([face for faces in by_picture for face in faces]), places) if places else []
+        matches = self.decide(*self.score([face for faces in by_picture for face in faces]), places)
         seen = [match for match in matches if match.reason != "no_face"]
         empty = set(range(first, first + len(by_picture))) - {match.image for match in seen}
         return sorted(seen + [Match(None, None, "no_face", index) for index in empty], key=lambda match: match.image)
@@ -208,6 +210,8 @@ class Recognizer(nn.Module):
     @torch.no_grad()
     def score(self, faces: Sequence[Face]) -> tuple[Tensor, list[bool]]:
         """The faces' scores, and whether each looks like a face at all."""
+        if not faces:
+            return torch.empty((0, len(self.names))), []
         pixels = upload(torch.from_numpy(np.stack([face.pixels for face in faces])), self.device)
         return self(pixels), collect(self.gate.transform(pixels)).tolist()
 

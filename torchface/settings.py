@@ -66,7 +66,7 @@ def checked(constructor: Constructor) -> Constructor:
     """Validates a constructor's arguments against its annotations, which makes the signature a config schema."""
     names = list(inspect.signature(constructor).parameters)[1:]
     config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
-    validator = functools.cache(lambda: validate_call(constructor, config=config))
+    validator = functools.cache(lambda: validate_call(config=config)(constructor))
 
     @functools.wraps(constructor)
     def construct(self: Any, /, *args: Any, **kwargs: Any) -> None:

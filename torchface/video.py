@@ -39,28 +39,28 @@ def follow(model: Recognizer, frames: Iterable[Any]) -> Iterator[tuple[Image.Ima
     tracker, memories = Tracker(), dict[int, _Memory]()
     for number, picture in enumerate(frames):
         frame = as_image(picture)
-        faces = _faces(model, tracker, frame)
-        memories = {track: memory for track, memory in memories.items() if track in tracker.tracks or track in faces}
+        faces, missed = _faces(model, tracker, frame)
+        memories = {track: memory for track, memory in memories.items() if track in faces}
         matches = []
-        if faces:
-            for (track, face), scores, is_face in zip(faces.items(), *model.score(list(faces.values())), strict=True):
-                if is_face:
-                    memories[track] = memory = _remember(memories.get(track), scores, model.threshold)
-                    matches.append(
-                        _steadied(model.decide(memory.scores[None], [True], [(number, face.box)])[0], memory)
-                    )
+        for (track, face), scores, is_face in zip(faces.items(), *model.score(list(faces.values())), strict=True):
+            # Where the detector has lost a face, only recognising it shows that it is still there.
+            if is_face and not (track in missed and scores.max() < model.threshold):
+                memories[track] = memory = _remember(memories.get(track), scores, model.threshold)
+                matches.append(_steadied(model.decide(memory.scores[None], [True], [(number, face.box)])[0], memory))
         yield frame, matches or [Match(None, None, "no_face", number)]
 
 
-def _faces(model: Recognizer, tracker: Tracker, frame: Image.Image) -> dict[int, Face]:
+def _faces(model: Recognizer, tracker: Tracker, frame: Image.Image) -> tuple[dict[int, Face], set[int]]:
+    """The faces by track, and the tracks that the detector missed in this frame."""
     framing = model.framing
     if not framing.cropper:  # a model of cropped faces takes each frame for one
-        return dict(enumerate(framing.faces(frame)))
+        return dict(enumerate(framing.faces(frame))), set()
     image = decode(frame, framing.settings.color)
     found = tracker.update(image)
-    return {
+    faces = {
         track: Face(framing.resized(cut_out(image, face)), clipped(face.box, image)) for track, face in found.items()
     }
+    return faces, {track for track, face in found.items() if not face.support}
 
 
 def _remember(memory: _Memory | None, scores: Tensor, threshold: float) -> _Memory:

@@ -154,7 +154,7 @@ class BPNetwork(Classifier):
         at_chance = accuracy <= chance + 0.1 * min(chance * 10, 1 - chance)
         # An untrained network's loss is about this.
         untrained = math.log(len(self.classes)) if self.loss == "cross_entropy" else 0.5 * len(self.classes)
-        if not sound or (at_chance and losses.max() > 3 * untrained):
+        if not sound or (losses.max() if at_chance else losses[-1]) > 3 * untrained:
             return UserError(
                 f"The BP network diverged at learning_rate {self.rate:g} and momentum {self.momentum:g}. "
                 f"Lower them, as with --set bp.learning_rate={min(self.rate / 5, 0.05):g}."

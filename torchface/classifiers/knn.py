@@ -9,7 +9,7 @@ from torch import Tensor
 from torchface.classifiers.gallery import GalleryClassifier
 from torchface.errors import UserError
 from torchface.ops.devices import rows_per_tile
-from torchface.ops.neighbors import class_distances, nearest
+from torchface.ops.neighbors import class_distances, distances_to, nearest
 from torchface.ops.streams import Rows, collect, map_rows
 from torchface.settings import Count, checked
 from torchface.stages.stage import Examples
@@ -69,12 +69,13 @@ class KNN(GalleryClassifier):
 
     def neighbors(self, queries: Any) -> tuple[Tensor, Tensor]:
         """Distances and indices into the training rows, both (N, k), nearest first."""
-        distances, indices = nearest(self._queries(queries), self.gallery, self.k, self._p)
-        return self._in_metric(distances), indices
+        queries = self._queries(queries)
+        indices = nearest(queries, self.gallery, self.k, self._p)[1]
+        return self._in_metric(distances_to(queries, self.gallery, indices, self._p)), indices
 
     def _winners(self, queries: Any) -> Tensor:
         """The winning column for each k up to this one: (N, k)."""
-        voters = self.columns[self.neighbors(queries)[1]]
+        voters = self.columns[nearest(self._queries(queries), self.gallery, self.k, self._p)[1]]
         k = voters.shape[1]
         if k == 1:
             return voters
@@ -89,7 +90,7 @@ class KNN(GalleryClassifier):
         winners = self._winners(x)[:, -1:]
         best = scores.gather(1, winners)
         # A nearer class that lost the vote falls as far behind the winner as it was ahead.
-        behind = torch.minimum(best - (scores - best).abs(), torch.nextafter(best, best.new_tensor(-torch.inf)))
+        behind = torch.minimum(best - (scores - best).abs(), torch.nextafter(best, torch.full_like(best, -torch.inf)))
         return behind.scatter_(1, winners, best)
 
     def add(self, x: Tensor, column: int) -> None:

@@ -82,7 +82,7 @@ def forget(model: Model, name: Name) -> None:
     say(
         f"Forgot {name}: the model file no longer has their name or templates, and will not name them.",
         "If they were in the training set, some of them remains:",
-        "  The fitted features (mean, basis, weights) were learned from everyone. Train again without them to be rid of that.",
+        "  The fitted features (mean, basis, weights) were learned from everyone. Only retraining removes that.",
         "  The run's report, figures, predictions, metrics and TensorBoard events show names and faces. Delete those.",
         "  The image cache holds small copies of the faces. Run: torchface cache --clear",
     )

@@ -123,8 +123,6 @@ def reporting() -> Iterator[None]:
             )
         ):
             raise
-        _fail(
-            "Out of memory. Use fewer or smaller images (--set image.pixels=2500), a smaller model, or another --device."
-        )
+        _fail("Out of memory. Use smaller images (--set image.pixels=2500), a smaller model, or another --device.")
     finally:
         progress.display.reset(token)

@@ -166,7 +166,8 @@ def _assign_to_stages(values: dict[str, Any], name: str, setting: str, value: An
     if not matching:
         known = dict.fromkeys([*(own_name for own_name, _, _ in stages), *Config.model_fields])
         raise UserError(
-            f"{name}{'.' * bool(setting)}{setting}: this config has no stage or section named {name}. {suggest(name, known)}"
+            f"{name}{'.' * bool(setting)}{setting}: this config has no stage or section named {name}. "
+            f"{suggest(name, known)}"
         )
     if not setting:
         raise UserError(f"{name} is a stage. Name one of its settings, as in {name}.SETTING.")
@@ -187,7 +188,7 @@ def _axis(key: str, values: Any) -> list[Any]:
 
 def _expand(key: str, bounds: dict[str, Any]) -> list[Any]:
     """{from: 10, to: 30, step: 10} is [10, 20, 30]."""
-    numbers = [bounds.get("from"), bounds.get("to"), bounds.get("step", 1)]
+    numbers: list[Any] = [bounds.get("from"), bounds.get("to"), bounds.get("step", 1)]
     sound = all(type(number) is int or (type(number) is float and math.isfinite(number)) for number in numbers)
     if not sound or set(bounds) - {"from", "to", "step"} or numbers[2] <= 0:
         raise UserError(f"grid: {key} should be a list, or a range such as {{from: 10, to: 160, step: 10}}.")

@@ -62,7 +62,7 @@ def build(spec: Spec, seed: int = 0, modules: Iterator[nn.Module] | None = None)
     if stage is Branches:
         return Branches(**{name: [build(inner, seed, modules) for inner in chain] for name, chain in settings.items()})
     arguments = {key: value for key, value in settings.items() if key != "name"}
-    if "seed" in parameter_names(stage):
+    if "seed" in parameter_names(stage.__init__):
         arguments.setdefault("seed", seed)
     try:
         built = stage(**arguments)

@@ -135,7 +135,7 @@ def _split_header(path: Path, rows: list[_Row], header: bool | None) -> tuple[li
     for line, cells in data:
         if any(cells[width:]):
             raise UserError(
-                f"{path}: line {line} has {len(cells)} cells, and the others have {width}. Quote any cell with a separator in it."
+                f"{path}: line {line} has {len(cells)} cells, not {width}. Quote any cell with a separator in it."
             )
         cells[:] = (cells + [""] * width)[:width]
     if not data:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 
 from torchface.data.files import clean_name, find_images, stem
@@ -66,7 +67,8 @@ def _pattern_gives_labels(settings: DataSettings) -> bool:
 
 def _common_folder(paths: list[str], folder: Path, settings: DataSettings) -> str:
     """The wrapping that unzipping adds. A last folder with one person's photos is that person, not wrapping."""
-    *wrappers, _ = os.path.commonprefix([paths[0], paths[-1]]).split("/")
+    first, last = (path.split("/")[:-1] for path in (paths[0], paths[-1]))
+    wrappers = [name for name, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))]
     top = "".join(f"{name}/" for name in wrappers)
     if not wrappers or settings.labels == "names" or any("/" in path[len(top) :] for path in paths):
         return top

@@ -16,9 +16,11 @@ from torchface.stages.inputs import as_tensor
 
 # Faces are compared at this size, over a window of the cut-out's middle that holds little background.
 WORK_SIDE = 48
-WINDOW = (28, 24)
+WINDOW = (24, 20)
 START_ANGLES = (0, -12, 12)
 STEPS = 10
+# The pull back to the box, for scale, rotation, and shift across and down, beside the pull of the picture itself.
+PULL = (1, 0.1, 1, 0.1)
 ROUNDS = 3
 TEMPLATE_FACES = 500
 # How far a fit may stray from the detector's box: in scale and rotation, and in pixels at the working size.
@@ -34,7 +36,7 @@ class Align(ImageStage):
     template: Tensor  # (*WINDOW): the mean of the aligned faces, with their contrast normalised
 
     @checked
-    def __init__(self, size: tuple[Count, Count] = (56, 45), span: Share = 0.68) -> None:
+    def __init__(self, size: tuple[Count, Count] = (66, 47), span: Share = 0.68) -> None:
         super().__init__()
         self.size = size
         self.span = span
@@ -55,7 +57,7 @@ class Align(ImageStage):
 
     def _edges(self, x: Tensor) -> Tensor:
         small = F.interpolate(self.grey_images(x), (WORK_SIDE, WORK_SIDE), mode="bilinear", antialias=True)
-        return blur(local_contrast(small, 3.0), 0.8)
+        return blur(local_contrast(small, 2.0), 0.5)
 
     def _poses(self, edges: Tensor) -> Tensor:
         """(N, 4): the a, b, x and y of `similarity`. Inverse-compositional Lucas-Kanade, from a few starting angles."""
@@ -67,15 +69,18 @@ class Align(ImageStage):
         target = template.flatten()
         # Projecting the template out makes the fit blind to how strongly a face shows it.
         slopes = slopes - torch.outer(slopes @ target, target) / target.square().sum().clamp(min=1e-12)
-        normal = slopes @ slopes.T + 1e-6 * torch.eye(4, dtype=edges.dtype, device=edges.device)
-        solver = torch.linalg.inv_ex(normal).inverse @ slopes
+        normal = slopes @ slopes.T
+        # The detector's box is good evidence too, so a pull towards the start keeps a turned head from drifting.
+        pull = torch.diag(normal.diagonal() * torch.tensor(PULL, dtype=torch.float64).to(normal) + 1e-6)
+        inverse = torch.linalg.inv_ex(normal + pull).inverse
+        solver, restorer = inverse @ slopes, inverse @ pull
 
-        poses = torch.cat([_start(edges, angle) for angle in START_ANGLES])
+        poses = starts = torch.cat([_start(edges, angle) for angle in START_ANGLES])
         edges = edges.repeat(len(START_ANGLES), 1, 1, 1)
         for _ in range(STEPS):
             view = _view(edges, poses)
             strength = (view @ target / target.square().sum().clamp(min=1e-12)).clamp(min=0.5)
-            poses = _undo(poses, view @ solver.T / strength[:, None])
+            poses = _undo(poses, view @ solver.T / strength[:, None] + (poses - starts) @ restorer.T)
         fits = F.cosine_similarity(_view(edges, poses), target[None]).view(len(START_ANGLES), -1)
         return poses.view(len(START_ANGLES), -1, 4)[fits.argmax(0), torch.arange(fits.shape[1], device=edges.device)]
 

@@ -74,7 +74,9 @@ class Detection(NamedTuple):
         return round(self.x - self.side / 2), round(self.y - self.side / 2), round(self.side), round(self.side)
 
 
-def scan(image: Image.Image, smallest: float, largest: float = math.inf, angle: float = 0) -> list[Detection]:
+def scan(
+    image: Image.Image, smallest: float, largest: float = math.inf, angle: float = 0, neighbors: int = NEIGHBORS
+) -> list[Detection]:
     """The faces between two sizes in a grey picture, which is first turned by `angle`."""
     # The cascade's window is 20 pixels, and detail beyond about twice that only costs time.
     zoom = min(1, 28 / smallest)
@@ -85,7 +87,7 @@ def scan(image: Image.Image, smallest: float, largest: float = math.inf, angle: 
     boxes, supports = _classifier().detectMultiScale2(
         np.asarray(small.rotate(angle, Image.Resampling.BILINEAR, fillcolor=128) if angle else small),
         SCALE_STEP,
-        NEIGHBORS - 1,
+        neighbors - 1,
         minSize=(low, low),
         maxSize=(high, high),
     )
@@ -133,21 +135,20 @@ def cut_out(image: Image.Image, face: Detection) -> Image.Image:
     """The square around a face, upright, with the picture's edge pixels repeated where it runs over."""
     cv2 = opencv()
     reach = face.side * MARGIN * 0.75
-    window = (max(0, int(face.x - reach)), max(0, int(face.y - reach)))
-    window += (min(image.width, math.ceil(face.x + reach)), min(image.height, math.ceil(face.y + reach)))
-    width, height = window[2] - window[0], window[3] - window[1]
+    corner = int(face.x - reach), int(face.y - reach)
+    left, top, width, height = clipped((*corner, math.ceil(2 * reach) + 1, math.ceil(2 * reach) + 1), image)
     step = face.side * MARGIN / CUT_SIDE
     # Shrunk first, as a warp alone would skip pixels.
     size = (max(1, round(width / max(1, step))), max(1, round(height / max(1, step))))
-    near = np.asarray(image.resize(size, Image.Resampling.BILINEAR, box=window))
+    near = np.asarray(image.resize(size, Image.Resampling.BILINEAR, box=(left, top, left + width, top + height)))
     cos, sin, half = (
         step * math.cos(math.radians(face.angle)),
         step * math.sin(math.radians(face.angle)),
         (CUT_SIDE - 1) / 2,
     )
     to_window = [
-        [cos, -sin, face.x - window[0] - half * (cos - sin)],
-        [sin, cos, face.y - window[1] - half * (sin + cos)],
+        [cos, -sin, face.x - left - half * (cos - sin)],
+        [sin, cos, face.y - top - half * (sin + cos)],
     ]
     matrix = np.array(to_window) * [[size[0] / width], [size[1] / height]] - [0, 0, 0.5]
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

@@ -5,12 +5,14 @@ from itertools import count
 
 from PIL import Image
 
-from torchface.detection.cascade import Detection, detect, distinct, overlap, scan
+from torchface.detection.cascade import RETRY_ANGLES, Detection, detect, distinct, overlap, scan
 
 # The whole frame is searched this often, so a newcomer is found within a third of a second.
 FRAMES_BETWEEN_SEARCHES = 10
 # A face that the cascade misses keeps its track for this many frames.
 PATIENCE = 10
+# Where a face has just been, less evidence is enough.
+NEAR_NEIGHBORS = 2
 
 
 @dataclass
@@ -26,7 +28,10 @@ class Tracker:
         self._frames = count()
 
     def update(self, frame: Image.Image) -> dict[int, Detection]:
-        """The faces in the next frame, largest first, each under the number of its track."""
+        """The faces in the next frame, largest first, each under the number of its track.
+
+        One that was missed follows them, where it last was and with a support of 0.
+        """
         grey = frame.convert("L")
         found = [face for track in self.tracks.values() for face in _near(grey, track.face)]
         just_lost = len(found) < sum(track.missed == 0 for track in self.tracks.values())
@@ -43,6 +48,8 @@ class Tracker:
             track.missed += 1
             if track.missed > PATIENCE:
                 del self.tracks[number]
+            elif not any(overlap(track.face, face) for face in seen.values()):
+                seen[number] = track.face._replace(support=0)
         return seen
 
 
@@ -50,8 +57,8 @@ def _near(grey: Image.Image, last: Detection) -> list[Detection]:
     """The best face of about the same size, close to where one last was."""
     left, top = round(last.x - last.side), round(last.y - last.side)
     window = grey.crop((left, top, left + round(2 * last.side), top + round(2 * last.side)))
-    for angle in dict.fromkeys((0, last.angle)):
-        if found := scan(window, max(20, 0.7 * last.side), 1.4 * last.side, angle):
+    for angle in dict.fromkeys((last.angle, 0, *RETRY_ANGLES)):
+        if found := scan(window, max(20, 0.7 * last.side), 1.4 * last.side, angle, NEAR_NEIGHBORS):
             best = max(found, key=lambda face: face.support)
             return [best._replace(x=best.x + left, y=best.y + top)]
     return []

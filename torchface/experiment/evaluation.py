@@ -91,7 +91,7 @@ def _own_test_set(model: Recognizer, faces: Faces, targets: np.ndarray, readable
             missing.append(model.names[column])
     if missing:
         raise UserError(
-            f"The test set has changed since the run: {counted(len(missing), 'image')} of {some(dict.fromkeys(missing))} "
+            f"The test set has changed: {counted(len(missing), 'image')} of {some(dict.fromkeys(missing))} "
             "changed or went missing. Restore the files, or give --data to score the data as it is now."
         )
     return np.array(test)

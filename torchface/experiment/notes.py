@@ -83,7 +83,7 @@ def describe_protocol(result: Result, study: Study) -> None:
         result.notes[
             "File names tell the person, so each person is on one side of a split"
             if told
-            else "File names do not tell the person, so someone may be on both sides of a split, which flatters the accuracy"
+            else "File names do not tell the person, so someone may be on both sides of a split and flatter it"
         ] = []
     else:
         named = {

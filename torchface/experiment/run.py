@@ -154,7 +154,7 @@ def _is_stage_key(key: str) -> bool:
 
 def _for_recognizer(config: Config, recognizer: Recognizer) -> Config:
     """The config's data and splits, without its stages or the axes that vary them."""
-    changes = {
+    changes: dict[str, Any] = {
         "features": [],
         "classifier": {"knn": {}},
         "grid": {key: axis for key, axis in config.grid.items() if not _is_stage_key(key)},

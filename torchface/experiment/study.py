@@ -69,7 +69,7 @@ class Study:
         faceless = np.setdiff1d(
             self.targets[np.intersect1d(train, self.used)], self.targets[np.intersect1d(train, self.learnable)]
         )
-        if len(faceless) and self.config.data.classes == "people" or not len(self.learnable):
+        if (len(faceless) and self.config.data.classes == "people") or not len(self.learnable):
             names = some(self.dataset.classes[index] for index in faceless) or "anyone"
             raise UserError(f"No training photo of {names} shows one clear face. Add one, or leave them out.")
 

@@ -20,8 +20,8 @@ def distances(queries: Tensor, gallery: Tensor, p: int = 2) -> Tensor:
         return torch.linalg.vector_norm(gallery - queries[:, None], dim=2)
     if p == 1 or queries.dtype == torch.float64:
         return torch.cdist(queries, gallery, p, compute_mode="donot_use_mm_for_euclid_dist")
-    # The product form cancels, but in float64 and about a gallery row the loss is below float32's precision.
-    origin = gallery[0].double()
+    # The product form cancels, but in float64 and about the gallery's mean the loss is below float32's precision.
+    origin = gallery[:: max(1, len(gallery) // 64)].mean(0).double()
     return torch.cdist(queries - origin, gallery - origin, compute_mode="use_mm_for_euclid_dist").to(queries.dtype)
 
 
@@ -86,6 +86,14 @@ def nearest(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Neighbors:
             start += len(part)
 
     return _merge(search(), k)
+
+
+def distances_to(queries: Tensor, gallery: Tensor, indices: Tensor, p: int = 2) -> Tensor:
+    """The distances to the (Q, k) chosen rows, from differences: a product leaves equal rows a little apart."""
+    step = rows_per_tile(4 * indices.shape[1] * gallery.shape[1], gallery.device)
+    pairs = zip(queries.split(step), indices.split(step), strict=True)
+    parts = [torch.linalg.vector_norm(gallery[chosen].double() - block[:, None], p, dim=2) for block, chosen in pairs]
+    return torch.cat(parts).cummax(1).values.to(queries.dtype)
 
 
 def class_distances(queries: Tensor, gallery: Tensor, labels: Tensor, classes: int, p: int = 2) -> Tensor:

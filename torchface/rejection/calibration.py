@@ -26,7 +26,7 @@ def calibrate(features: Chain, classifier: Classifier, data: Examples, settings:
     y = data.y.cpu()
     people = int(y.max()) + 1
     if people < MIN_PEOPLE:
-        return None if settings.stranger_spread else _midpoint(features, classifier, data, people)
+        return None if settings.stranger_spread else _with_few_people(features, classifier, data, people)
 
     # People are dealt in order of appearance, so that their names play no part.
     first_seen = torch.full((people,), len(y)).scatter_reduce_(0, y, torch.arange(len(y)), "amin")
@@ -50,7 +50,7 @@ def _held_out_scores(features: Chain, classifier: Classifier, data: Examples, fo
         del output  # or two folds' features would be held at once
 
 
-def _midpoint(features: Chain, classifier: Classifier, data: Examples, people: int) -> StrangerTail:
+def _with_few_people(features: Chain, classifier: Classifier, data: Examples, people: int) -> StrangerTail:
     y, images = data.y.cpu(), collect(data.x)
 
     def typical(folds: list[Tensor], stand_ins: Tensor) -> float:
@@ -67,4 +67,4 @@ def _midpoint(features: Chain, classifier: Classifier, data: Examples, people: i
     own = typical([fold for fold in image_folds if not fold.all()], sample)
     # Upside-down faces are nobody's, and have the same grey levels.
     others = typical([y != person for person in range(people) if people > 1], sample.flip(2))
-    return StrangerTail.through_midpoint(own, others, people)
+    return StrangerTail.between(own, others, people)

@@ -49,5 +49,5 @@ def decide(
         if reason == "no_face":
             matches.append(Match(None, None, reason, place[0]))
         else:
-            matches.append(Match(None if reason else names[column], score, reason, *place, names[column]))
+            matches.append(Match(None if reason else names[column], score, reason, place[0], place[1], names[column]))
     return matches

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchface.detection.cascade import MARGIN
 from torchface.ops.devices import generator
 from torchface.ops.filters import blur, local_contrast, pool, similarity, warp
 from torchface.ops.products import gram
@@ -21,19 +22,23 @@ RIDGE = 3.0
 ROUNDS = 4
 # Below this deviation, with white at 1, a picture is blank.
 MIN_CONTRAST = 0.002
+# What a detector has already taken for a face gets the benefit of the doubt.
+DETECTED_BAR = -0.6
 
 
 class FaceGate(ImageStage):
-    """A linear support vector machine on edge directions: the training faces against decoys. `forward` gives booleans.
+    """A linear support vector machine on edges: the training faces against decoys. `forward` gives booleans.
 
-    The decoys are noise, blocks, and the same faces turned over or seen too close, so it needs no other pictures.
+    The decoys are noise, blocks, and the same faces turned over, blurred or seen too close, so it needs no other pictures.
     """
 
     expansion = 2
     weight: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, detected: bool = False) -> None:
+        """`detected` says that the images are a detector's cut-outs, with a margin around the face."""
         super().__init__()
+        self.detected = detected
         self.learns("weight")
 
     def learn(self, data: Examples) -> None:
@@ -58,12 +63,16 @@ class FaceGate(ImageStage):
         return self
 
     def _small(self, x: Tensor) -> Tensor:
+        if self.detected:
+            top, left = (round(side * (1 - 1 / MARGIN) / 2) for side in x.shape[2:])
+            x = x[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
         return F.interpolate(self.grey_images(x), (SIDE, SIDE), mode="bilinear", antialias=True)
 
     def forward(self, x: Tensor) -> Tensor:
         small = self._small(x)
         has_contrast = small.flatten(1).std(1) > MIN_CONTRAST
-        return has_contrast & (_describe(small) @ self.weight > 0) if self.weight.numel() else has_contrast
+        bar = DETECTED_BAR if self.detected else 0
+        return has_contrast & (_describe(small) @ self.weight > bar) if self.weight.numel() else has_contrast
 
 
 def _describe(x: Tensor) -> Tensor:
@@ -93,4 +102,7 @@ def _decoys(faces: Tensor, random: torch.Generator) -> Tensor:
         for grain in grains
         for mode in ("bicubic", "nearest")
     ]
-    return torch.cat([turned, close, faces[::4].flip(2), *noise])
+    # A bright oval is not yet a face.
+    textures = torch.cat(noise[4:10]) - 0.5
+    blobs = (blur(faces[::2][: len(textures)], 4.0) + 0.4 * draw(len(textures), 1, 1, 1) * textures).clamp(0, 1)
+    return torch.cat([turned, close, faces[::4].flip(2), blobs, *noise])

@@ -1,9 +1,11 @@
 """Figures that show faces."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from PIL import Image
 
 from torchface.experiment.result import Result
@@ -50,7 +52,7 @@ def montage(
                     fontsize=8.5,
                     color=ORANGE if text[0] == "→" else INK,
                 )
-    axes.figure.figimage(np.asarray(sheet), round(left * DPI), round(0.05 * DPI), zorder=-1)
+    cast(Figure, axes.figure).figimage(np.asarray(sheet), round(left * DPI), round(0.05 * DPI), zorder=-1)
     axes.set(xlim=(0, sheet.width), ylim=(sheet.height, 0))
     axes.set_axis_off()
     return axes
@@ -76,10 +78,20 @@ def face_figures(result: Result) -> Iterator[Picture]:
         yield render(centred, SECTION, "centred_faces", "Centred faces", "Training images less the mean face.")
     kind = "Fisherfaces" if views.directions_of == "LDA" else "Independent components"
     for images, name, title, caption in [
-        (views.eigenfaces, "eigenfaces", "Eigenfaces", "Numbered by falling eigenvalue, each stretched to its own range."),
-        (views.reconstructions, "reconstructions", "A face from its components", "A test face rebuilt as mean + U Uᵀ (face − mean), from this many components."),
+        (
+            views.eigenfaces,
+            "eigenfaces",
+            "Eigenfaces",
+            "Numbered by falling eigenvalue, each stretched to its own range.",
+        ),
+        (
+            views.reconstructions,
+            "reconstructions",
+            "A face from its components",
+            "A test face rebuilt as mean + U Uᵀ (face − mean), from this many components.",
+        ),
         (views.directions, "directions", kind, "The first directions that the features look along, as images."),
-    ]:  # fmt: skip
+    ]:
         if images:
             yield render(montage(_wrapped(list(images.items()), 5)), SECTION, name, title, caption)
     if views.mistakes:

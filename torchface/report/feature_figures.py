@@ -99,7 +99,8 @@ def _score_plot(sets: dict[str, tuple[np.ndarray, np.ndarray]], names: Sequence[
 def feature_figures(result: Result) -> Iterator[Picture]:
     views = result.views
     if views.axis_scores:
-        caption = f"Each sample on the one discriminant axis. The line is midway between the {next(iter(views.axis_scores)).lower()} means."
+        first = next(iter(views.axis_scores)).lower()
+        caption = f"Each sample on the one discriminant axis. The line is midway between the {first} means."
         yield render(
             _score_plot(views.axis_scores, result.classes), SECTION, "scores", "Scores of the two classes", caption
         )

@@ -29,7 +29,9 @@ class GridTable:
         axes = without_folders("", grid.axes)
         values = axes[column_axis]
         rows = [printable(", ".join(map(summary, cell))) for cell in product(*(axes[axis] for axis in row_axes))]
-        marked = grid.marked and divmod(int(np.ravel_multi_index(grid.marked, grid.accuracy.shape)), len(values))
+        marked = (
+            divmod(int(np.ravel_multi_index(grid.marked, grid.accuracy.shape)), len(values)) if grid.marked else None
+        )
         saved = "The marked cell is the saved model" if marked else "The saved model's settings are not on the grid"
         return cls(
             row_axes,
@@ -38,7 +40,7 @@ class GridTable:
             [printable(summary(value)) for value in values],
             values if all(type(value) in (int, float) for value in values) else None,
             100 * grid.accuracy.reshape(len(rows), len(values)),
-            marked or None,
+            marked,
             " ".join(
                 [
                     f"Per cent of test images named rightly. {saved}; test rates play no part in choosing it.",

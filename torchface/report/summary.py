@@ -73,9 +73,10 @@ def accuracy_sentence(result: Result) -> str:
         detail = f"95% interval {percent(result.interval[0])} to {percent(result.interval[1])}"
     else:
         detail = f"standard deviation {percent(result.spread or 0)} over {len(result.split_accuracies):,} splits"
+    rate, trained = f"Accuracy: {percent(result.accuracy)}", f"{result.train_count:,}"
     if result.accuracy_kind == "test set":
-        return f"Accuracy: {percent(result.accuracy)} on {counted(result.test_count, 'test image')} ({detail}), after training on {result.train_count:,}."
-    return f"Accuracy: {percent(result.accuracy)}, {result.accuracy_kind} ({detail}). The saved model is trained on all {result.train_count:,} images."
+        return f"{rate} on {counted(result.test_count, 'test image')} ({detail}), after training on {trained}."
+    return f"{rate}, {result.accuracy_kind} ({detail}). The saved model is trained on all {trained} images."
 
 
 def further_sentences(result: Result) -> list[str]:
@@ -89,7 +90,7 @@ def further_sentences(result: Result) -> list[str]:
     if open_set := result.open_set:
         asked = f" (asked for {percent(open_set.asked)})" if open_set.asked else ""
         sentences.append(
-            f"Strangers let in: {percent(open_set.false_accept_rate)} of {counted(open_set.stranger_count, 'image')}{asked}. "
+            f"Strangers let in: {percent(open_set.false_accept_rate)} of {open_set.stranger_count:,} images{asked}. "
             f"Known faces accepted and named rightly: {percent(open_set.identification_rate)}."
         )
     if note := result.model.threshold_note:

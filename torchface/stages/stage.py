@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar, Self
@@ -42,8 +42,8 @@ class Examples:
 
 
 @cache
-def parameter_names(kind: type) -> tuple[str, ...]:
-    parameters = inspect.signature(kind).parameters.values()
+def parameter_names(constructor: Callable[..., None]) -> tuple[str, ...]:
+    parameters = list(inspect.signature(constructor).parameters.values())[1:]
     return tuple(parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -66,7 +66,7 @@ class Stage(nn.Module):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in parameter_names(type(self))}
+        return {name: getattr(self, name) for name in parameter_names(type(self).__init__)}
 
     @property
     def rule(self) -> str | None:
@@ -78,7 +78,7 @@ class Stage(nn.Module):
 
     def clone(self, capped: bool = False) -> Self:
         """A stage with the same settings, to be fitted anew."""
-        known = all(hasattr(self, name) for name in parameter_names(type(self)))
+        known = all(hasattr(self, name) for name in parameter_names(type(self).__init__))
         twin = type(self)(**self.settings) if known else copy.deepcopy(self)
         twin.capped, twin.name = capped, self.name
         return twin
@@ -109,7 +109,7 @@ class Stage(nn.Module):
             raise UserError(f"{type(self).__name__} takes (N, {learned.shape[-1]}) rows; got {tuple(rows.shape)}.")
         return rows.to(learned.device, learned.dtype)
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
         # What is learned has the shape and type of the data, which a new stage does not know.
         for name, own in (*self._buffers.items(), *self._parameters.items()):
             if own is not None and prefix + name in state:

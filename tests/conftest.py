@@ -1,0 +1,85 @@
+import json
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.helpers import write_people
+from torchface import FaceDataset
+from torchface.cli import main
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("long", settings.get_profile("quick"), max_examples=5000, derandomize=False)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCHFACE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of research face sets, which cannot be shipped."""
+    if not os.environ.get("TORCHFACE_DATA"):
+        pytest.skip("needs the research face sets: set TORCHFACE_DATA")
+    return Path(os.environ["TORCHFACE_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def orl():
+    """The demo faces as (40 people, 10 images, 112, 92) uint8."""
+    return FaceDataset("demo").load().view(40, 10, 112, 92).numpy()
+
+
+class Sides(NamedTuple):
+    train: np.ndarray
+    labels: np.ndarray
+    test: np.ndarray
+    truth: np.ndarray
+
+
+@pytest.fixture(scope="session")
+def small():
+    """Twelve people at 28x23, with six images each to train on and four to test."""
+    faces = FaceDataset("demo", size=(28, 23), people=12).load().view(12, 10, 28, 23).numpy()
+    people = np.arange(12)
+    return Sides(faces[:, :6].reshape(-1, 28, 23), people.repeat(6), faces[:, 6:].reshape(-1, 28, 23), people.repeat(4))
+
+
+@pytest.fixture
+def people(tmp_path, orl):
+    """A folder for each of four people, with six images each."""
+    return write_people(tmp_path / "people", dict(zip(["Ada", "Bo", "Cy", "Di"], orl[:4, :6, ::2, ::2], strict=True)))
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs `torchface` in this process, in a scratch folder, and checks its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        monkeypatch.setattr(sys, "argv", ["torchface", *map(str, words)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        outcome = Outcome(ending.value.code or 0, *capsys.readouterr())
+        assert outcome.status == status, outcome
+        return outcome
+
+    return run

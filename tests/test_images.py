@@ -1,0 +1,120 @@
+"""The same face gives the same pixels, however it was saved."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from torchface import UserError
+from torchface.data.framing import Framing, ImageSettings
+from torchface.data.images import DamagedImageError
+
+FRAMING = Framing(ImageSettings(size=(112, 92)))
+
+
+@pytest.fixture(scope="module")
+def face(orl):
+    return orl[0, 0]
+
+
+def saved(image, kind, **options):
+    file = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, kind, **options)
+    return file.getvalue()
+
+
+def error_of(picture, face, framing=FRAMING):
+    return np.abs(framing.faces(picture)[0].pixels[0].astype(int) - face).max()
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [("PPM", "L"), ("PPM", "RGB"), ("BMP", "L"), ("BMP", "RGB"), ("GIF", "L"), ("WEBP", "RGB"), ("WEBP", "RGBA")]
+    + [("PNG", mode) for mode in ("L", "LA", "P", "RGB", "RGBA")]
+    + [("TIFF", mode) for mode in ("L", "P", "RGB", "RGBA", "CMYK")]
+    + [("JPEG", mode) for mode in ("L", "RGB", "CMYK")],
+)
+def test_formats_and_modes(face, kind, mode):
+    content = saved(Image.fromarray(face).convert(mode), kind, **{"JPEG": {"quality": 100}, "WEBP": {"lossless": True}}.get(kind, {}))
+    assert error_of(content, face) <= (2 if kind == "JPEG" else 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "white"),
+    [(kind, np.uint16, 65535) for kind in ("PNG", "TIFF", "PPM")]
+    + [("TIFF", np.float32, white) for white in (1, 255, 65535)]
+    + [("TIFF", np.int32, 255), ("PNG", np.uint16, 255), ("TIFF", ">u2", 65535)],
+)
+def test_depths(face, kind, dtype, white):
+    assert error_of(saved((face * (white / 255)).astype(dtype), kind), face) == 0
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1), (8, 3)])
+def test_phone_photos_are_turned_upright(face, kind, orientation, turns):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = saved(np.rot90(face, turns), kind, exif=exif, **({} if kind == "TIFF" else {"quality": 100, "lossless": True}))
+    assert error_of(content, face) <= 2
+    assert error_of(Image.open(io.BytesIO(content)), face) <= 2
+    assert Framing(ImageSettings()).sized_for([content]).shape == (1, 112, 92)
+
+
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (6, 1)])
+def test_a_large_jpeg_read_the_fast_way_matches_the_slow_way(face, orientation, turns):
+    large = np.asarray(Image.fromarray(face).resize((923, 1125), Image.Resampling.BICUBIC))
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    framing = Framing(ImageSettings(size=(56, 46)))
+    assert error_of(saved(np.rot90(large, turns), "JPEG", quality=98, exif=exif), framing.faces(large)[0].pixels[0], framing) <= 3
+
+
+def test_what_is_transparent_is_white(face):
+    hidden = np.dstack([face, face, face, np.zeros_like(face)])
+    assert error_of(saved(hidden, "PNG"), 255) == 0
+
+
+def test_arrays_tensors_and_colour(face):
+    colour = np.dstack([face] * 3)
+    for picture in (face / 255, colour, colour.transpose(2, 0, 1), torch.from_numpy(face)[None] / 255, face.astype(np.int64)):
+        assert error_of(picture, face) == 0
+    assert error_of(np.full((112, 92, 3), [255, 0, 0], np.uint8), 76) == 0
+    with pytest.raises(UserError, match="0-1"):
+        FRAMING.faces(face.astype(float))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "BMP", "GIF", "PPM", "WEBP"])
+def test_a_cut_off_file_is_damaged(face, kind):
+    content = saved(face, kind)
+    with pytest.raises(DamagedImageError):
+        FRAMING.faces(content[: len(content) // 2])
+
+
+@pytest.mark.parametrize("side", [13_000, 100_000])
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_too_many_pixels_are_refused_from_the_header(face, side):
+    content = saved(face, "PNG")
+    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+    with pytest.raises(DamagedImageError, match="limit of 150,000,000 pixels"):
+        FRAMING.faces(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+
+
+def test_nan_pixels_are_damage(face):
+    with pytest.raises(DamagedImageError, match="nan"):
+        FRAMING.faces(saved(np.where(face > 100, np.nan, 0.5).astype(np.float32), "TIFF"))
+
+
+@given(st.sampled_from(["JPEG", "PNG", "TIFF", "BMP", "GIF"]), st.integers(0, 250), st.binary(min_size=1, max_size=3))
+@pytest.mark.filterwarnings("ignore")
+def test_corrupt_bytes_give_pixels_or_a_reason(face, kind, place, junk):
+    content = saved(face[:20, :20], kind)
+    try:
+        assert FRAMING.faces(content[:place] + junk + content[place + len(junk) :])[0].pixels.shape == (1, 112, 92)
+    except DamagedImageError as error:
+        assert str(error)

@@ -1,0 +1,131 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import save_file
+
+from tests.helpers import ROOT, generated_faces, python, write_people
+from torchface import PCA, Recognizer, UserError, model_file
+
+FIXTURES = ROOT / "tests/fixtures"
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
+
+
+@pytest.mark.parametrize("name", ["every_feature", "bp", "rbf", "centroid", "farthest"])
+def test_a_model_of_format_1_gives_the_answers_it_gave(name):
+    """The files were written once, and must never be made again: they stand for the models that users have."""
+    expected = json.loads((FIXTURES / "format_1.json").read_text("utf-8"))[name]
+    model = Recognizer.load(FIXTURES / f"format_1_{name}.safetensors", "cpu")
+    matches = model.identify(generated_faces(len(model.names), 1, seed=1)[0])
+    assert [match.name for match in matches] == expected["names"]
+    assert [match.score for match in matches] == pytest.approx(expected["scores"], rel=1e-3, abs=1e-3)
+    assert model.threshold == pytest.approx(expected["threshold"])
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.safetensors"
+    Recognizer([PCA(4)]).fit(*generated_faces(3, 4)).save(path)
+    return path
+
+
+def test_foreign_and_newer_files(tmp_path):
+    path = tmp_path / "model.safetensors"
+    for write, message in [
+        (lambda: None, "There is no model"),
+        (lambda: torch.save({}, path), "not a torchface model"),
+        (lambda: save_file({"weight": torch.ones(1)}, path), "safetensors file, but not a torchface model"),
+        (lambda: save_file({}, path, {"format": "torchface", "format_version": "2"}), "format 2, newer .* Upgrade"),
+    ]:
+        write()
+        with pytest.raises(UserError, match=message):
+            Recognizer.load(path)
+
+
+@given(st.floats(0, 0.999))
+def test_a_cut_off_file(saved, share):
+    cut = saved.with_name("cut")
+    cut.write_bytes(saved.read_bytes()[: int(share * saved.stat().st_size)])
+    with pytest.raises(UserError, match="cut off"):
+        Recognizer.load(cut)
+
+
+@given(st.data())
+def test_a_changed_header_gives_a_working_model_or_a_message(saved, data):
+    content = bytearray(saved.read_bytes())
+    content[data.draw(st.integers(0, 8 + int.from_bytes(content[:8], "little")))] = data.draw(st.sampled_from(b'0129-"[]{},.xe'))
+    saved.with_name("changed").write_bytes(content)
+    try:
+        model = Recognizer.load(saved.with_name("changed"))
+    except UserError as error:
+        assert "changed" in str(error)
+    else:
+        assert len(model.identify(generated_faces(3, 1)[0])) == 3
+
+
+def test_only_what_is_kept_is_stored(orl, tmp_path):
+    Recognizer([PCA(20)], reject=None).fit(orl[:15].reshape(150, 112, 92), range(150)).save(tmp_path)
+    assert (tmp_path / "model.safetensors").stat().st_size < 1.05 * 21 * 10304 * 4
+
+
+@pytest.fixture
+def run(cli, people, orl, tmp_path):
+    cli("train", "--config", "yale_baselines", "--data", people, "--set", "split={test: [1]}", "--set", "grid=null", "--set", "report.faces=false", "--out", "run")
+    write_people(tmp_path / "new", {"Eve": orl[5, :3], "Flo": orl[6, :3], "Gus": orl[7, :3]})
+    return tmp_path / "run"
+
+
+COMMANDS = {
+    "train": ["train", "--config", "run/config.yaml", "--set", "classifier=knn", "--out", "run", "--overwrite"],
+    "enroll": ["enroll", "--model", "run", "Eve", "new/Eve"],
+    "forget": ["forget", "--model", "run", "Ada"],
+}
+# The real command, which waits to be killed once it has written the new model and before it moves it into place.
+STALLING = """
+import os, time
+from pathlib import Path
+from torchface.cli import main
+os.fsync = lambda file: (Path("stalled").touch(), time.sleep(100))
+main()
+"""
+
+
+@posix
+@pytest.mark.parametrize(("command", "sent"), [("train", "SIGKILL"), ("train", "SIGINT"), ("enroll", "SIGKILL"), ("forget", "SIGINT")])
+def test_a_kill_leaves_the_earlier_model_whole(run, cli, command, sent):
+    before = (run / "model.safetensors").read_bytes()
+    process = subprocess.Popen([sys.executable, "-c", STALLING, *COMMANDS[command]], stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+    while not (run.parent / "stalled").exists() and process.poll() is None:
+        time.sleep(0.02)
+    process.send_signal(getattr(signal, sent))
+    assert b"Traceback" not in process.communicate()[1] and process.returncode != 0
+    assert (run / "model.safetensors").read_bytes() == before
+    cli(*COMMANDS[command])
+    assert (run / "model.safetensors").read_bytes() != before and not list(run.glob(".*partial*"))
+
+
+@posix
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_full_disk_leaves_the_earlier_model_whole(run, command):
+    import resource
+
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    outcome = python("-m", "torchface", *COMMANDS[command], cwd=run.parent, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)))
+    assert outcome.returncode == 2 and "Traceback" not in outcome.stderr
+    assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
+
+
+def test_two_at_once_lose_nothing(run):
+    with model_file.editing(run):
+        commands = [["enroll", "--model", "run", name, f"new/{name}"] for name in ("Eve", "Flo")] + [COMMANDS["forget"]]
+        processes = [subprocess.Popen([sys.executable, "-m", "torchface", *words]) for words in commands]
+        time.sleep(3)  # so that all are waiting when the lock is freed
+    assert [process.wait(100) for process in processes] == [0, 0, 0]
+    assert sorted(Recognizer.load(run).names) == ["Bo", "Cy", "Di", "Eve", "Flo"]

@@ -1,0 +1,123 @@
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+
+from tests.helpers import metrics
+from torchface import Recognizer, UserError, identify_video
+from torchface.detection import cascade
+from torchface.detection.frames import VideoReader, VideoWriter
+from torchface.report import run_folder
+
+NAMES = {"Ada": 0, "Bo": 4, "Cy": 12, "Di": 20}
+STRANGER = 30
+
+
+def scene(*placed, wall=0, angle=0):
+    """Each of `placed` is an ORL face and where its corner goes."""
+    noise = np.random.default_rng(wall).integers(30, 150, (6, 8), dtype=np.uint8)
+    picture = Image.fromarray(noise).resize((320, 240)).filter(ImageFilter.BLUR)
+    for face, corner in placed:
+        turned = Image.fromarray(face).convert("RGBA").rotate(angle, Image.Resampling.BICUBIC, expand=True)
+        picture.paste(turned, corner, turned)
+    return picture.convert("RGB")
+
+
+@pytest.fixture(scope="module")
+def album(orl, tmp_path_factory):
+    """Each person always stands before the same wall, so that learning the walls would pay."""
+    folder = tmp_path_factory.mktemp("album")
+    for name, person in NAMES.items():
+        (folder / name).mkdir()
+        for number in range(7):
+            scene((orl[person, number], (20 + 25 * number, 60)), wall=person).save(folder / name / f"IMG_{person}{number}0.jpg", quality=95)
+    scene().save(folder / "Ada/nobody.jpg")
+    scene((orl[0, 0], (20, 60)), (orl[STRANGER, 0], (200, 60))).save(folder / "Ada/two.jpg")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(album):
+    files = sorted(album.glob("*/*"))
+    with pytest.warns(UserWarning, match="left out"):
+        return Recognizer.from_config("photos", "cpu").fit(files, [file.parent.name for file in files])
+
+
+def test_train_sees_that_these_are_photos_and_lists_the_unclear_ones(cli, album, monkeypatch):
+    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+    assert "--config photos" in cli("train", "--data", album, "--out", "run").err
+    listed = {file for files in metrics("run")["notes"].values() for file in files}
+    assert listed >= {"Ada/nobody.jpg", "Ada/two.jpg"} and metrics("run")["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("angle", [0, 15, -15])
+def test_faces_are_named_and_not_their_walls(model, orl, angle):
+    pictures = [scene((orl[person, 8], (150, 30)), wall=NAMES["Ada"], angle=angle) for person in NAMES.values()]
+    assert model.predict([*pictures, scene()]) == [*NAMES, None]
+
+
+def test_every_face_in_a_picture(model, orl, cli):
+    scene((orl[4, 7], (10, 60)), (orl[STRANGER, 0], (210, 100))).save("party.jpg")
+    scene().save("wall.jpg")
+    model.save("model.safetensors")
+    *faces, wall = cli("identify", "--model", ".", "party.jpg", "wall.jpg", "--json", "--annotate", "marked").lines
+    known, stranger = sorted(faces, key=lambda face: face["box"])
+    assert (known["name"], stranger["name"], stranger["reason"]) == ("Bo", None, "unknown")
+    left, top, width, height = known["box"]
+    assert abs(left + width / 2 - 56) < 12 and abs(top + height / 2 - 124) < 15
+    assert (wall["file"], wall["reason"], wall["box"]) == ("wall.jpg", "no_face", None)
+    assert Image.open("marked/party.jpg").getpixel((left + 2, top + height + 3))[2] > 150
+
+
+def test_a_tight_crop_is_a_photo_too(model, orl):
+    assert model.predict(orl[12, 8]) == ["Cy"]
+
+
+def test_a_name_is_steady_and_is_not_passed_on_at_a_cut(model, orl, cli, tmp_path):
+    writer = VideoWriter(tmp_path / "clip.mp4", 30, (320, 240))
+    for frame in range(45):
+        face = orl[4, 7] if frame < 25 else orl[STRANGER, 0]
+        writer.write(scene((face, (60 + 2 * frame, 50)), angle=frame / 4) if frame < 40 else scene())
+    writer.close()
+    model.save("model.safetensors")
+    lines = cli("identify", "--model", ".", "clip.mp4", "--json", "--annotate", "marked").lines
+    assert [line["frame"] for line in lines] == list(range(45))
+    assert [line["name"] or line["reason"] for line in lines] == ["Bo"] * 25 + ["unknown"] * 15 + ["no_face"] * 5
+    assert len(list(VideoReader("marked/clip.mp4"))) == 45
+    assert len(cli("identify", "--model", ".", "clip.mp4").out.splitlines()) == 3
+
+
+def test_video_is_read_as_it_comes(model, orl):
+    endless = iter(lambda: scene((orl[4, 7], (60, 50))), None)
+    assert next(identify_video(model, endless))[0].name == "Bo"
+
+
+def test_a_camera_index_is_opened_as_a_camera(model, orl, cli, monkeypatch):
+    class Camera:
+        def __init__(self, index):
+            self.frames = [np.asarray(scene((orl[4, 7], (60, 50))))] * 2 * (index == 0)
+
+        def isOpened(self):
+            return bool(self.frames)
+
+        def read(self):
+            if not self.frames:
+                raise KeyboardInterrupt
+            return True, self.frames.pop()
+
+        get = release = lambda self, *_: 0
+
+    monkeypatch.setattr(cascade.opencv(), "VideoCapture", Camera)
+    model.save("model.safetensors")
+    assert [line["name"] for line in cli("identify", "--model", ".", 0, "--json").lines] == ["Bo", "Bo"]
+    assert "camera 1 cannot be opened" in cli("identify", "--model", ".", 1, status=2).err
+
+
+def test_a_missing_extra_names_the_install_command(cli, album, monkeypatch, request):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    cascade.opencv.cache_clear()
+    request.addfinalizer(cascade.opencv.cache_clear)
+    assert ".[photos]" in cli("train", "--data", album, status=2).err
+    with pytest.raises(UserError, match=r"\.\[photos\]"):
+        Recognizer.from_config("photos").fit([scene()], ["Ada"])
