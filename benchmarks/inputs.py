@@ -64,8 +64,8 @@ def people(count, each, size, name="ar"):
     return torch.cat(everyone)[:, 0].numpy(), np.repeat(np.arange(count), each)
 
 
-def write_folders(folder, images, labels, suffix="png"):
-    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+def write_folders(folder, images, labels, suffix="png", first=0):
+    for index, (image, label) in enumerate(zip(images, labels, strict=True), first):
         (folder / f"p{label}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"p{label}" / f"photo{index}.{suffix}")
     return folder

@@ -37,7 +37,9 @@ def read_csv(path):
 
 
 def python(*words, cwd=ROOT, **options):
-    return subprocess.run([sys.executable, *map(str, words)], cwd=cwd, capture_output=True, text=True, timeout=200, **options)
+    return subprocess.run(
+        [sys.executable, *map(str, words)], cwd=cwd, capture_output=True, text=True, timeout=200, **options
+    )
 
 
 def generated_faces(people, each, side=16, seed=0):

@@ -55,7 +55,12 @@ class PretendDevice(TorchDispatchMode):
             away, kwargs["device"] = device == PRETEND, torch.device("cpu")
         if away and kwargs.get("generator") is not None:
             raise RuntimeError("a CPU generator was used on the device")
-        self.reads += away and function.overloadpacket in (aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.nonzero)
+        self.reads += away and function.overloadpacket in (
+            aten._local_scalar_dense,
+            aten.item,
+            aten.is_nonzero,
+            aten.nonzero,
+        )
 
         originals = {id(tensor.held): tensor for tensor in tensors if isinstance(tensor, Elsewhere)}
         args, kwargs = tree_map(lambda value: value.held if isinstance(value, Elsewhere) else value, (args, kwargs))

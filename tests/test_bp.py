@@ -22,7 +22,9 @@ def test_the_delta_rule_equals_autograd_with_sgd(softmax, sizes):
     starts = [BPNetwork(hidden).initial_layers(inputs, 4) for hidden, inputs in sizes]
     stack = NetworkStack(starts, softmax, like=x)
     for _ in range(3):
-        stack.descend(stack.pad([x[:, :inputs] for _, inputs in sizes]), targets, 8, x.new_tensor(rates).view(-1, 1, 1), 0.9)
+        stack.descend(
+            stack.pad([x[:, :inputs] for _, inputs in sizes]), targets, 8, x.new_tensor(rates).view(-1, 1, 1), 0.9
+        )
 
     for index, (start, rate) in enumerate(zip(starts, rates, strict=True)):
         weights = [layer.double().requires_grad_() for layer in start]
@@ -30,12 +32,16 @@ def test_the_delta_rule_equals_autograd_with_sgd(softmax, sizes):
         for batch in torch.arange(22).split(8) * 3:
             output = F.linear(F.linear(x[batch, : sizes[index][1]], *weights[:2]).sigmoid(), *weights[2:])
             optimizer.zero_grad()
-            (F.cross_entropy(output, y[batch]) if softmax else (output - targets[batch]).square().sum(1).mean() / 2).backward()
+            (
+                F.cross_entropy(output, y[batch]) if softmax else (output - targets[batch]).square().sum(1).mean() / 2
+            ).backward()
             optimizer.step()
         torch.testing.assert_close(list(stack.layers(index)), weights, rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize("settings", [{}, {"loss": "squared"}, {"loss": "squared", "hidden": 1000}, {"standardize": False}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"loss": "squared"}, {"loss": "squared", "hidden": 1000}, {"standardize": False}]
+)
 def test_it_learns(scores, settings):
     train, labels, test, truth = scores
     network = BPNetwork(**settings).fit(train, labels)
@@ -47,7 +53,20 @@ def test_the_defaults_learn_from_raw_pixels(small):
     assert (BPNetwork().fit(small.train, small.labels).predict(small.test).numpy() == small.truth).mean() > 0.85
 
 
-@pytest.mark.parametrize("name", ["orl", "ar", "AR_Gray_50by40", "ar_60x43.mat", "umist.mat", "cai/ORL_32x32.mat", "cai/Yale_32x32.mat", "cai/YaleB_32x32.mat", "lfw"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "orl",
+        "ar",
+        "AR_Gray_50by40",
+        "ar_60x43.mat",
+        "umist.mat",
+        "cai/ORL_32x32.mat",
+        "cai/Yale_32x32.mat",
+        "cai/YaleB_32x32.mat",
+        "lfw",
+    ],
+)
 def test_the_defaults_learn_on_every_research_set(shared, name):
     dataset = FaceDataset(shared / name, size=(32, 32))
     x, y = dataset.load(), torch.tensor(dataset.targets)
@@ -55,7 +74,9 @@ def test_the_defaults_learn_on_every_research_set(shared, name):
     assert (BPNetwork().fit(pca(x[::2]), y[::2]).predict(pca(x[1::2])) == y[1::2]).float().mean() > 0.65
 
 
-@pytest.mark.parametrize("settings", [{"loss": "squared", "learning_rate": 5}, {"learning_rate": 1000}])
+@pytest.mark.parametrize(
+    "settings", [{"loss": "squared", "learning_rate": 5}, {"loss": "squared", "learning_rate": 0.5, "hidden": 300}]
+)
 def test_divergence_is_an_error(scores, settings):
     with pytest.raises(UserError, match=r"diverged.*bp\.learning_rate"):
         BPNetwork(**settings).fit(*scores[:2])
@@ -74,7 +95,10 @@ def test_training_stops_once_the_set_is_learnt(scores):
 
 
 def test_vogl_reaches_the_error_of_plain_descent_in_fewer_epochs(scores):
-    plain, vogl = (BPNetwork(loss="squared", batch_size=None, epochs=600, vogl=vogl).fit(*scores[:2]).history[:, 0] for vogl in (False, True))
+    plain, vogl = (
+        BPNetwork(loss="squared", batch_size=None, epochs=600, vogl=vogl).fit(*scores[:2]).history[:, 0]
+        for vogl in (False, True)
+    )
     assert np.flatnonzero(vogl <= plain[-1])[0] < 540
     assert (vogl[1:] <= 1.04 * vogl[:-1] + 1e-9).all()
 

@@ -22,11 +22,23 @@ def train(cli, people, tmp_path, monkeypatch):
 
 
 def test_the_scripts_train_and_evaluate(tmp_path):
-    trained = python(ROOT / "train.py", "--config", ROOT / "configs/ar_pca_knn.yaml", "--data", "demo", "--device", "cpu", cwd=tmp_path)
+    trained = python(
+        ROOT / "train.py",
+        "--config",
+        ROOT / "configs/ar_pca_knn.yaml",
+        "--data",
+        "demo",
+        "--device",
+        "cpu",
+        cwd=tmp_path,
+    )
     (run,) = (tmp_path / "runs").iterdir()
     assert "Used 40 of 40 people and 400 of 400 images" in trained.stdout and "tensorboard --logdir" in trained.stdout
     assert np.shape(metrics(run)["grid"]["accuracy"]) == (6, 16) and metrics(run)["train_count"] == 280
-    assert python(ROOT / "evaluate.py", "--model", run / "model.safetensors", "--out", "again", cwd=tmp_path).returncode == 0
+    assert (
+        python(ROOT / "evaluate.py", "--model", run / "model.safetensors", "--out", "again", cwd=tmp_path).returncode
+        == 0
+    )
     assert read_csv(tmp_path / "again/predictions.csv") == read_csv(run / "predictions.csv")
 
 
@@ -44,7 +56,9 @@ def test_missing_data_offers_the_demo(cli):
 
 
 def test_the_saved_config_repeats_the_run(train, cli, monkeypatch):
-    train("--out", "run", "--set", "split={test_share: 0.4}", "--set", "seed=3", "--set", "classifier={bp: {epochs: 20}}")
+    train(
+        "--out", "run", "--set", "split={test_share: 0.4}", "--set", "seed=3", "--set", "classifier={bp: {epochs: 20}}"
+    )
     monkeypatch.chdir("run")
     cli("train", "--config", "config.yaml", "--out", "again")
     assert read_csv("again/predictions.csv") == read_csv("predictions.csv")
@@ -80,7 +94,11 @@ def test_evaluate_knows_images_by_content(train, cli, people, orl):
         Image.open(file).save(file.with_suffix(".bmp"))
         file.unlink()
     cli("evaluate", "--model", "run", "--data", people, "--out", "all")
-    assert (metrics("all")["test_count"], metrics("all")["data"]["trained_on"], metrics("all")["data"]["unknown"]) == (8, 16, 3)
+    assert (metrics("all")["test_count"], metrics("all")["data"]["trained_on"], metrics("all")["data"]["unknown"]) == (
+        8,
+        16,
+        3,
+    )
 
     shutil.copy(people / "Cy/3.png", people / "Cy/1.png")
     assert "has changed: 1 image of Cy" in cli("evaluate", "--model", "run", status=2).err
@@ -103,7 +121,13 @@ def test_check(cli, people):
     Image.new("L", (30, 40)).save(people / "Di/7.png")
     (people / "Di/8.jpg").write_text("no")
     out = cli("check", people, "--out", "checked").out
-    for part in ("4 people, 27 readable images", "46x56 (26), 30x40 (1)", "two names: 1\n  Bo/1.png = Cy/7.bmp", "Duplicates: 1\n  Ada/1.png = Ada/7.png", "Di/8.jpg"):
+    for part in (
+        "4 people, 27 readable images",
+        "46x56 (26), 30x40 (1)",
+        "two names: 1\n  Bo/1.png = Cy/7.bmp",
+        "Duplicates: 1\n  Ada/1.png = Ada/7.png",
+        "Di/8.jpg",
+    ):
         assert part in out
     assert Image.open("checked/contact_sheet.png").width > 400
 
@@ -151,7 +175,17 @@ def test_mistakes_get_one_short_line(train, words, message):
 
 def test_data_past_the_memory_setting_is_streamed_to_the_same_result(cli, monkeypatch):
     monkeypatch.setattr(run_folder, "draw", lambda result: [])
-    words = "train", "--config", "ar_pca_lda", "--data", "demo", "--set", "image.size=[14, 12]", "--set", "grid={pca.components: [50, 100]}"
+    words = (
+        "train",
+        "--config",
+        "ar_pca_lda",
+        "--data",
+        "demo",
+        "--set",
+        "image.size=[14, 12]",
+        "--set",
+        "grid={pca.components: [50, 100]}",
+    )
     cli(*words, "--out", "held")
     rows = Faces.rows
     monkeypatch.setattr(Faces, "rows", lambda self, *rest: rows(Faces(**vars(self) | {"pixels": None}), *rest))

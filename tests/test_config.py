@@ -24,7 +24,9 @@ def test_a_resolved_config_reads_back_the_same(name, load):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_as_windows_saves_it(load, encoding):
-    config = load("data:\r\n  people: [no, 010, Zoé]\r\nclassifier:\r\n  bp: {learning_rate: 1e-3}\r\nseed: 010\r\n", encoding)
+    config = load(
+        "data:\r\n  people: [no, 010, Zoé]\r\nclassifier:\r\n  bp: {learning_rate: 1e-3}\r\nseed: 010\r\n", encoding
+    )
     assert config.data.people == ["no", "010", "Zoé"] and config.seed == 10
     assert config.classifier == {"bp": {"learning_rate": 0.001}}
 
@@ -60,7 +62,11 @@ def test_windows_paths(load, typed):
         pytest.param("#" * 200_000, "128 KB", id="huge"),
         pytest.param("seed: " + "[" * 5000, "nested deeper", id="deep"),
         ("seed: &a [*a]", "limit"),
-        pytest.param("\n".join(["a0: &a0 [x]", *(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(12))]), "limit", id="alias bomb"),
+        pytest.param(
+            "\n".join(["a0: &a0 [x]", *(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(12))]),
+            "limit",
+            id="alias bomb",
+        ),
     ],
 )
 def test_mistakes_are_named(load, text, message):
@@ -87,11 +93,20 @@ def test_an_unknown_config_suggests_a_shipped_one():
         load_config("robus")
 
 
-WORDS = st.sampled_from("data split features classifier grid image reject seed pca knn branches k path test from to knn.k name size".split())
-VALUES = st.recursive(WORDS | st.integers(-1, 3) | st.none() | st.floats() | st.booleans(), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=2), max_leaves=6)
+WORDS = st.sampled_from(
+    "data split features classifier grid image reject seed pca knn branches k path test from to knn.k name size".split()
+)
+VALUES = st.recursive(
+    WORDS | st.integers(-1, 3) | st.none() | st.floats() | st.booleans(),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=2),
+    max_leaves=6,
+)
 
 
-@given(st.dictionaries(WORDS, VALUES, max_size=2), st.dictionaries(st.lists(WORDS, min_size=1, max_size=3).map(".".join), VALUES, max_size=1))
+@given(
+    st.dictionaries(WORDS, VALUES, max_size=2),
+    st.dictionaries(st.lists(WORDS, min_size=1, max_size=3).map(".".join), VALUES, max_size=1),
+)
 def test_any_values_give_a_config_or_a_message(values, overrides):
     try:
         assert load_config(values, overrides).resolved()

@@ -11,7 +11,13 @@ from torchface.experiment import run
 from torchface.ops import products
 from torchface.ops.devices import resolve_device
 
-QUICK = {"data.path": "demo", "data.people": 10, "image.size": [28, 23], "reject.folds": 2, "split": {"test": [1, 2, 3]}}
+QUICK = {
+    "data.path": "demo",
+    "data.people": 10,
+    "image.size": [28, 23],
+    "reject.folds": 2,
+    "split": {"test": [1, 2, 3]},
+}
 RUNS = {
     "ar_pca_knn": {"pca.components": 30, "grid.pca.components": [10, 30]},
     "orl_pca_bp": {"bp.epochs": 20, "grid.pca.components": [20, 40]},
@@ -51,13 +57,20 @@ def test_a_run_on_cuda(name, tmp_path, small):
     result = run_experiment(name, device="cuda", overrides=QUICK | RUNS[name])
     assert_same_run(result, name)
     write_run(result, tmp_path / "run")
-    assert Recognizer.load(tmp_path / "run", "cpu").predict(small.test) == Recognizer.load(tmp_path / "run", "cuda").predict(small.test)
+    assert Recognizer.load(tmp_path / "run", "cpu").predict(small.test) == Recognizer.load(
+        tmp_path / "run", "cuda"
+    ).predict(small.test)
 
 
 def test_the_pretend_device_catches_device_bugs():
     with PretendDevice():
         away = torch.ones(3).to(PRETEND)
-        for bug in (lambda: away + torch.ones(3), away.numpy, lambda: torch.ones(3)[away.long()], lambda: torch.cat([away, torch.ones(1)])):
+        for bug in (
+            lambda: away + torch.ones(3),
+            away.numpy,
+            lambda: torch.ones(3)[away.long()],
+            lambda: torch.cat([away, torch.ones(1)]),
+        ):
             with pytest.raises((RuntimeError, TypeError)):
                 bug()
 

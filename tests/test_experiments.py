@@ -15,7 +15,13 @@ from torchface.config import specs
 from torchface.grid import StageTree
 from torchface.stages.stage import Examples
 
-SMALL = {"data": {"path": "demo", "people": 12}, "image": {"size": [28, 23]}, "split": {"train": "1-6"}, "features": [{"pca": {"components": 10}}], "reject": None}
+SMALL = {
+    "data": {"path": "demo", "people": 12},
+    "image": {"size": [28, 23]},
+    "split": {"train": "1-6"},
+    "features": [{"pca": {"components": 10}}],
+    "reject": None,
+}
 
 
 def run(**changes):
@@ -25,18 +31,30 @@ def run(**changes):
 def test_the_grid_agrees_with_scikit_learn(small):
     result = run(classifier={"knn": {"ties": "lowest"}}, grid={"knn.k": [1, 2, 5], "pca.components": [3, 10]})
     train, test = small.train.reshape(72, -1), small.test.reshape(48, -1)
-    pipelines = [[make_pipeline(TheirPCA(d, svd_solver="full"), KNeighborsClassifier(k)) for d in (3, 10)] for k in (1, 2, 5)]
-    assert result.grid.accuracy.tolist() == [[each.fit(train, small.labels).score(test, small.truth) for each in row] for row in pipelines]
+    pipelines = [
+        [make_pipeline(TheirPCA(d, svd_solver="full"), KNeighborsClassifier(k)) for d in (3, 10)] for k in (1, 2, 5)
+    ]
+    assert result.grid.accuracy.tolist() == [
+        [each.fit(train, small.labels).score(test, small.truth) for each in row] for row in pipelines
+    ]
     assert result.grid.marked == (0, 1) and result.accuracy == result.grid.accuracy[0, 1]
     interval = binomtest(round(48 * result.accuracy), 48).proportion_ci(method="wilson")
     assert result.interval == pytest.approx(tuple(interval))
     scores = result.model(torch.from_numpy(small.test)[:, None])
-    assert result.answers.cumulative_match(3).tolist() == [top_k_accuracy_score(small.truth, scores, k=k) for k in (1, 2, 3)]
+    assert result.answers.cumulative_match(3).tolist() == [
+        top_k_accuracy_score(small.truth, scores, k=k) for k in (1, 2, 3)
+    ]
 
 
 def test_fitting_together_equals_refitting(small):
-    reductions = [{"pca": settings} for settings in ({"components": 5}, {"components": 0.9, "whiten": True}, {"components": 12, "drop": 2})]
-    networks = [{"bp": {"hidden": hidden, "epochs": 20, "learning_rate": rate, "noise": 0.1}} for hidden, rate in ((7, 0.1), (20, 0.05))]
+    reductions = [
+        {"pca": settings}
+        for settings in ({"components": 5}, {"components": 0.9, "whiten": True}, {"components": 12, "drop": 2})
+    ]
+    networks = [
+        {"bp": {"hidden": hidden, "epochs": 20, "learning_rate": rate, "noise": 0.1}}
+        for hidden, rate in ((7, 0.1), (20, 0.05))
+    ]
     networks += [{"bp": {"hidden": hidden, "vogl": True, "tolerance": 0.6, "epochs": 40}} for hidden in (10, 30)]
     voters = [{"knn": {"k": k, "metric": metric}} for k in (1, 4) for metric in ("euclidean", "cosine")]
     chains = [[reduction, classifier] for reduction in reductions for classifier in networks + voters]
@@ -65,15 +83,27 @@ def test_a_cell_past_the_rank_is_blank_but_the_saved_model_is_an_error():
 
 
 def test_leave_one_out_agrees_with_scikit_learn():
-    result = run(data={"path": "demo", "people": 8, "per_person": 3}, split={"leave_one_out": True}, image={"size": [4, 3]}, features=[])
+    result = run(
+        data={"path": "demo", "people": 8, "per_person": 3},
+        split={"leave_one_out": True},
+        image={"size": [4, 3]},
+        features=[],
+    )
     dataset = FaceDataset("demo", people=8, per_person=3, size=(4, 3))
-    expected = cross_val_score(KNeighborsClassifier(1), dataset.load().flatten(1).double(), dataset.targets, cv=LeaveOneOut())
+    expected = cross_val_score(
+        KNeighborsClassifier(1), dataset.load().flatten(1).double(), dataset.targets, cv=LeaveOneOut()
+    )
     assert result.split_accuracies == expected.tolist() and result.spread == pytest.approx(expected.std(ddof=1))
     assert (result.accuracy_kind, result.train_count) == ("mean over splits", 24)
 
 
 def test_choosing_on_folds_never_sees_the_test_set(people):
-    config = {"data": {"path": people}, "split": {"test": [1]}, "grid": {"pca.components": [1, 19]}, "choose_on_folds": 2}
+    config = {
+        "data": {"path": people},
+        "split": {"test": [1]},
+        "grid": {"pca.components": [1, 19]},
+        "choose_on_folds": 2,
+    }
     chosen = run(**config)
     assert chosen.chosen == {"pca.components": 19} and len(chosen.model.features[0].basis) == 19  # folds have rank 9
     (people / "Ada/1.png").write_bytes((people / "Bo/1.png").read_bytes())
@@ -108,10 +138,14 @@ def test_open_set_rates_are_those_of_identify(small):
     known = np.isin(truth, result.model.names)
     assert result.open_set.identification_rate == (names == truth)[known].mean()
     assert result.open_set.false_accept_rate == np.isin(names[~known], result.model.names).mean()
-    assert result.open_set.curve[-1, 1] == pytest.approx(result.accuracy, abs=0.03) and result.open_set.stranger_count == 8
+    assert (
+        result.open_set.curve[-1, 1] == pytest.approx(result.accuracy, abs=0.03) and result.open_set.stranger_count == 8
+    )
 
 
-@pytest.mark.parametrize("name", ["ar_tail_bp", "ar_pca_rbf", "ar_ica_knn", "ar_lighting", "ar_noise", "ar_pca_lda", "ar_pca_vogl"])
+@pytest.mark.parametrize(
+    "name", ["ar_tail_bp", "ar_pca_rbf", "ar_ica_knn", "ar_lighting", "ar_noise", "ar_pca_lda", "ar_pca_vogl"]
+)
 def test_shipped_configs_on_the_demo_faces(name):
     assert run_experiment(name, overrides={"data.path": "demo", "image.size": [28, 23], "reject": None}).accuracy > 0.75
 
@@ -120,7 +154,9 @@ def test_method_a_gives_all_96_reference_cells(shared):
     reference = json.loads((shared.parent / "reference/ar_knn_grid.json").read_text())
     result = run_experiment("ar_pca_knn", overrides={"data.path": shared / "AR_Gray_50by40", "knn.ties": "lowest"})
     assert np.rint(result.grid.accuracy * 120).tolist() == reference["correct"]
-    np.testing.assert_allclose(result.model.features[0].eigenvalues[:5].cpu(), reference["first_eigenvalues"], rtol=1e-6)
+    np.testing.assert_allclose(
+        result.model.features[0].eigenvalues[:5].cpu(), reference["first_eigenvalues"], rtol=1e-6
+    )
 
 
 def five_seeds(name, data):
@@ -149,4 +185,9 @@ def test_sex_on_held_out_people(shared):
 
 
 def test_lawrences_eigenfaces_on_orl(shared):
-    assert run(data={"path": shared / "orl"}, image={}, split={"train": "1-5"}, features=[{"pca": {"components": 80}}]).accuracy == 0.895
+    assert (
+        run(
+            data={"path": shared / "orl"}, image={}, split={"train": "1-5"}, features=[{"pca": {"components": 80}}]
+        ).accuracy
+        == 0.895
+    )

@@ -4,7 +4,22 @@ import pytest
 import torch
 from scipy.signal import correlate2d
 
-from torchface import KNN, PCA, WCCN, Align, BPNetwork, Codes, Equalize, Gabor, Light, Mirror, Recognizer, Tones, UnitLength, UserError
+from torchface import (
+    KNN,
+    PCA,
+    WCCN,
+    Align,
+    BPNetwork,
+    Codes,
+    Equalize,
+    Gabor,
+    Light,
+    Mirror,
+    Recognizer,
+    Tones,
+    UnitLength,
+    UserError,
+)
 from torchface.data.distortion import Distortion
 from torchface.features import codes
 
@@ -15,7 +30,9 @@ def images(small):
 
 
 def test_equalize_agrees_with_opencv(images):
-    np.testing.assert_allclose(255 * Equalize()(images)[:, 0], [cv2.equalizeHist(image[0].numpy()) for image in images], atol=0.501)
+    np.testing.assert_allclose(
+        255 * Equalize()(images)[:, 0], [cv2.equalizeHist(image[0].numpy()) for image in images], atol=0.501
+    )
 
 
 def test_unit_length_weights_a_branch(images):
@@ -37,7 +54,9 @@ def test_codes_count_the_signs_of_two_rounds_of_filtering(images):
     first = correlate2d(np.pad(image, 4, "edge"), filters[0], "valid")
     numbers = sum((correlate2d(first, filters[bit], "valid") > codes.DEAD_ZONE) << bit for bit in range(3))
     histogram = Codes(1, 3, (1, 1))(torch.from_numpy(image)[None, None]).flatten().square()
-    np.testing.assert_allclose(histogram / histogram.sum(), np.bincount(numbers.ravel(), minlength=8) / numbers.size, atol=0.02)
+    np.testing.assert_allclose(
+        histogram / histogram.sum(), np.bincount(numbers.ravel(), minlength=8) / numbers.size, atol=0.02
+    )
 
 
 def test_light_evens_out_a_side_light(images):
@@ -88,9 +107,15 @@ def test_distortions_have_their_stated_size():
     salted = Distortion(salt_pepper=0.2).apply(grey, 0)
     assert [(salted == level).float().mean() for level in (0, 255)] == pytest.approx([0.1, 0.1], abs=0.01)
     assert (Distortion(block=0.25).apply(grey, 0) == 0).float().mean() == 0.25
-    dot = torch.zeros(1, 1, 21, 21, dtype=torch.uint8).index_fill_(2, torch.tensor([10]), 1) * (torch.arange(21) == 10) * 255
+    dot = (
+        torch.zeros(1, 1, 21, 21, dtype=torch.uint8).index_fill_(2, torch.tensor([10]), 1)
+        * (torch.arange(21) == 10)
+        * 255
+    )
     moved = Distortion(shift=4).apply(dot, 0)[0, 0] / 255
-    assert np.hypot(*(float(moved.sum(axis) @ (torch.arange(21.0) - 10)) for axis in (0, 1))) == pytest.approx(4, abs=0.1)
+    assert np.hypot(*(float(moved.sum(axis) @ (torch.arange(21.0) - 10)) for axis in (0, 1))) == pytest.approx(
+        4, abs=0.1
+    )
 
 
 def test_an_images_distortion_does_not_depend_on_its_batch(images):

@@ -57,7 +57,10 @@ def test_what_is_ambiguous_names_its_setting(tmp_path, variables, setting, value
     np.testing.assert_array_equal(FaceDataset(tmp_path / "set.mat", **{setting: value}).load()[:, 0], expected)
 
 
-@pytest.mark.parametrize(("rows", "message"), [(np.where(LABELS[:, None] == 2, np.nan, ROWS), "image 3 holds NaN"), (ROWS - 128.0, "does not hold pixels")])
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [(np.where(LABELS[:, None] == 2, np.nan, ROWS), "image 3 holds NaN"), (ROWS - 128.0, "does not hold pixels")],
+)
 def test_values_that_are_not_pixels(tmp_path, rows, message):
     savemat(tmp_path / "set.mat", {"fea": rows, "gnd": LABELS})
     with pytest.raises(UserError, match=message):

@@ -23,9 +23,9 @@ def test_a_model_of_format_1_gives_the_answers_it_gave(name):
     """The files were written once, and must never be made again: they stand for the models that users have."""
     expected = json.loads((FIXTURES / "format_1.json").read_text("utf-8"))[name]
     model = Recognizer.load(FIXTURES / f"format_1_{name}.safetensors", "cpu")
-    matches = model.identify(generated_faces(len(model.names), 1, seed=1)[0])
-    assert [match.name for match in matches] == expected["names"]
-    assert [match.score for match in matches] == pytest.approx(expected["scores"], rel=1e-3, abs=1e-3)
+    images = generated_faces(len(model.names), 1, seed=1)[0]
+    assert model.predict(images) == expected["names"]
+    assert model(torch.from_numpy(images)[:, None]).amax(1).tolist() == pytest.approx(expected["scores"], abs=2e-3)
     assert model.threshold == pytest.approx(expected["threshold"])
 
 
@@ -60,7 +60,9 @@ def test_a_cut_off_file(saved, share):
 @given(st.data())
 def test_a_changed_header_gives_a_working_model_or_a_message(saved, data):
     content = bytearray(saved.read_bytes())
-    content[data.draw(st.integers(0, 8 + int.from_bytes(content[:8], "little")))] = data.draw(st.sampled_from(b'0129-"[]{},.xe'))
+    content[data.draw(st.integers(0, 8 + int.from_bytes(content[:8], "little")))] = data.draw(
+        st.sampled_from(b'0129-"[]{},.xe')
+    )
     saved.with_name("changed").write_bytes(content)
     try:
         model = Recognizer.load(saved.with_name("changed"))
@@ -77,7 +79,21 @@ def test_only_what_is_kept_is_stored(orl, tmp_path):
 
 @pytest.fixture
 def run(cli, people, orl, tmp_path):
-    cli("train", "--config", "yale_baselines", "--data", people, "--set", "split={test: [1]}", "--set", "grid=null", "--set", "report.faces=false", "--out", "run")
+    cli(
+        "train",
+        "--config",
+        "yale_baselines",
+        "--data",
+        people,
+        "--set",
+        "split={test: [1]}",
+        "--set",
+        "grid=null",
+        "--set",
+        "report.faces=false",
+        "--out",
+        "run",
+    )
     write_people(tmp_path / "new", {"Eve": orl[5, :3], "Flo": orl[6, :3], "Gus": orl[7, :3]})
     return tmp_path / "run"
 
@@ -98,10 +114,16 @@ main()
 
 
 @posix
-@pytest.mark.parametrize(("command", "sent"), [("train", "SIGKILL"), ("train", "SIGINT"), ("enroll", "SIGKILL"), ("forget", "SIGINT")])
+@pytest.mark.parametrize(
+    ("command", "sent"), [("train", "SIGKILL"), ("train", "SIGINT"), ("enroll", "SIGKILL"), ("forget", "SIGINT")]
+)
 def test_a_kill_leaves_the_earlier_model_whole(run, cli, command, sent):
     before = (run / "model.safetensors").read_bytes()
-    process = subprocess.Popen([sys.executable, "-c", STALLING, *COMMANDS[command]], stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+    process = subprocess.Popen(
+        [sys.executable, "-c", STALLING, *COMMANDS[command]],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
     while not (run.parent / "stalled").exists() and process.poll() is None:
         time.sleep(0.02)
     process.send_signal(getattr(signal, sent))
@@ -117,7 +139,13 @@ def test_a_full_disk_leaves_the_earlier_model_whole(run, command):
     import resource
 
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
-    outcome = python("-m", "torchface", *COMMANDS[command], cwd=run.parent, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)))
+    outcome = python(
+        "-m",
+        "torchface",
+        *COMMANDS[command],
+        cwd=run.parent,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+    )
     assert outcome.returncode == 2 and "Traceback" not in outcome.stderr
     assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
 

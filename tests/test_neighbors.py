@@ -15,8 +15,15 @@ from torchface.ops.products import has_fast_int8
 @pytest.mark.parametrize("k", [1, 2, 5])
 def test_agrees_with_scikit_learn(metric, k):
     rng = np.random.default_rng(0)
-    x, y, queries = rng.normal(size=(5000, 9)).astype(np.float32), rng.integers(0, 7, 5000), rng.normal(size=(300, 9)).astype(np.float32)
-    knn, theirs = KNN(k, metric, ties="lowest").fit(x, y), KNeighborsClassifier(k, metric=metric).fit(x.astype(float), y)
+    x, y, queries = (
+        rng.normal(size=(5000, 9)).astype(np.float32),
+        rng.integers(0, 7, 5000),
+        rng.normal(size=(300, 9)).astype(np.float32),
+    )
+    knn, theirs = (
+        KNN(k, metric, ties="lowest").fit(x, y),
+        KNeighborsClassifier(k, metric=metric).fit(x.astype(float), y),
+    )
     distances, indices = knn.neighbors(queries)
     np.testing.assert_array_equal(indices, theirs.kneighbors(queries)[1])
     np.testing.assert_allclose(distances, theirs.kneighbors(queries)[0], atol=1e-5)
@@ -54,14 +61,23 @@ def test_each_screen_answers_by_itself(int8):
     gallery, queries = torch.randn(20_100, 16, generator=torch.Generator().manual_seed(0)).split(20_000)
     if int8 and not has_fast_int8(gallery):
         pytest.skip("this processor has no fast int8 product")
-    torch.testing.assert_close(screening.Screen(gallery, int8).search(queries, 3), neighbors.nearest_by_cdist(queries, gallery, 3))
+    torch.testing.assert_close(
+        screening.Screen(gallery, int8).search(queries, 3), neighbors.nearest_by_cdist(queries, gallery, 3)
+    )
 
 
 @given(st.integers(1, 8), st.integers(0, 1000))
 def test_renaming_people_changes_nothing(k, seed):
     rng = np.random.default_rng(seed)
-    x, y, queries, renamed = rng.normal(size=(30, 3)), rng.integers(0, 6, 30), rng.normal(size=(20, 3)), rng.permutation(6)
-    np.testing.assert_array_equal(renamed[KNN(k).fit(x, y).predict(queries)], KNN(k).fit(x, renamed[y]).predict(queries))
+    x, y, queries, renamed = (
+        rng.normal(size=(30, 3)),
+        rng.integers(0, 6, 30),
+        rng.normal(size=(20, 3)),
+        rng.permutation(6),
+    )
+    np.testing.assert_array_equal(
+        renamed[KNN(k).fit(x, y).predict(queries)], KNN(k).fit(x, renamed[y]).predict(queries)
+    )
 
 
 def test_a_tie_goes_to_the_nearest_or_the_lowest():
@@ -106,5 +122,7 @@ def test_rbf_is_ridge_regression_on_gaussians():
     x, y, queries = rng.normal(size=(50, 4)), np.arange(50) % 3, rng.normal(size=(9, 4))
     gamma = 0.5 / x.var(0).sum()
     ridge = Ridge(0.01, fit_intercept=False).fit(rbf_kernel(x, gamma=gamma), np.eye(3)[y])
-    np.testing.assert_allclose(RBFNetwork(ridge=0.01).fit(x, y)(queries), ridge.predict(rbf_kernel(queries, x, gamma)), atol=1e-8)
+    np.testing.assert_allclose(
+        RBFNetwork(ridge=0.01).fit(x, y)(queries), ridge.predict(rbf_kernel(queries, x, gamma)), atol=1e-8
+    )
     assert RBFNetwork(centers=6).fit(x, y).columns.bincount().tolist() == [2, 2, 2]

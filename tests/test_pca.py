@@ -36,7 +36,13 @@ def with_spectrum(deviations, rows=1500):
 
 @pytest.mark.parametrize(
     "deviations",
-    [1 / np.arange(1, 701), np.linspace(1, 0.9, 700), np.r_[np.ones(50), 0.5 / np.arange(1, 651)], np.logspace(0, -40, 700), np.r_[1e4, 1 / np.arange(1, 700)]],
+    [
+        1 / np.arange(1, 701),
+        np.linspace(1, 0.9, 700),
+        np.r_[np.ones(50), 0.5 / np.arange(1, 651)],
+        np.logspace(0, -40, 700),
+        np.r_[1e4, 1 / np.arange(1, 700)],
+    ],
     ids=["falling", "flat", "repeated", "steep", "one huge"],
 )
 def test_large_matrices_are_within_1e_4_whatever_the_spectrum(deviations):
@@ -67,11 +73,15 @@ def test_a_share_of_the_variance(small):
 
 
 def test_the_tail_starts_where_the_signal_ends():
-    assert 10 <= len(PCA("tail").fit(with_spectrum(np.r_[np.linspace(30, 10, 10), np.linspace(1, 0.8, 90)])).basis) <= 12
+    assert (
+        10 <= len(PCA("tail").fit(with_spectrum(np.r_[np.linspace(30, 10, 10), np.linspace(1, 0.8, 90)])).basis) <= 12
+    )
 
 
 def test_dropping_the_leading_components(small):
-    torch.testing.assert_close(PCA(10, drop=3).fit(small.train)(small.test), PCA(10).fit(small.train)(small.test)[:, 3:], atol=0.01, rtol=0)
+    torch.testing.assert_close(
+        PCA(10, drop=3).fit(small.train)(small.test), PCA(10).fit(small.train)(small.test)[:, 3:], atol=0.01, rtol=0
+    )
 
 
 def test_duplicates_lower_the_rank(small):
@@ -83,7 +93,13 @@ def test_duplicates_lower_the_rank(small):
 
 @pytest.mark.parametrize(
     ("x", "message"),
-    [(np.ones((5, 3)), "all the same"), (np.ones((1, 3)), "at least two"), (np.ones((0, 3)), r"\(N, D\)"), ([[1, 2], [np.nan, 3]], "Row 1 .* NaN"), ([["a"]], "numbers")],
+    [
+        (np.ones((5, 3)), "all the same"),
+        (np.ones((1, 3)), "at least two"),
+        (np.ones((0, 3)), r"\(N, D\)"),
+        ([[1, 2], [np.nan, 3]], "Row 1 .* NaN"),
+        ([["a"]], "numbers"),
+    ],
 )
 def test_bad_data(x, message):
     with pytest.raises(UserError, match=message):

@@ -31,7 +31,9 @@ def album(orl, tmp_path_factory):
     for name, person in NAMES.items():
         (folder / name).mkdir()
         for number in range(7):
-            scene((orl[person, number], (20 + 25 * number, 60)), wall=person).save(folder / name / f"IMG_{person}{number}0.jpg", quality=95)
+            scene((orl[person, number], (20 + 25 * number, 60)), wall=person).save(
+                folder / name / f"IMG_{person}{number}0.jpg", quality=95
+            )
     scene().save(folder / "Ada/nobody.jpg")
     scene((orl[0, 0], (20, 60)), (orl[STRANGER, 0], (200, 60))).save(folder / "Ada/two.jpg")
     return folder

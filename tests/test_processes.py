@@ -13,7 +13,11 @@ from torchface import Recognizer
 @pytest.mark.skipif(not torch.distributed.is_available(), reason="this torch has no torch.distributed")
 @pytest.mark.parametrize(
     "settings",
-    [["image.size=[14, 12]"], ["image.size=[14, 12]", "features=[unit_length, lda]", "grid=null"], ["image.size=[28, 23]"]],
+    [
+        ["image.size=[14, 12]"],
+        ["image.size=[14, 12]", "features=[unit_length, lda]", "grid=null"],
+        ["image.size=[28, 23]"],
+    ],
     ids=["summed PCA", "summed LDA", "fewer images than pixels"],
 )
 def test_torchrun_writes_one_run_equal_to_a_single_process(cli, tmp_path, settings):
@@ -29,5 +33,9 @@ def test_torchrun_writes_one_run_equal_to_a_single_process(cli, tmp_path, settin
     assert outcome.returncode == 0 and outcome.stdout.count("Accuracy") == 1, outcome.stderr
     (two,) = (tmp_path / "runs").iterdir()
     assert metrics(two)["grid"] == metrics("one")["grid"]
-    assert [row["predicted"] for row in read_csv(two / "predictions.csv")] == [row["predicted"] for row in read_csv("one/predictions.csv")]
-    torch.testing.assert_close(*(Recognizer.load(run).features.state_dict() for run in (two, "one")), rtol=1e-3, atol=1e-2)
+    assert [row["predicted"] for row in read_csv(two / "predictions.csv")] == [
+        row["predicted"] for row in read_csv("one/predictions.csv")
+    ]
+    torch.testing.assert_close(
+        *(Recognizer.load(run).features.state_dict() for run in (two, "one")), rtol=1e-3, atol=1e-2
+    )

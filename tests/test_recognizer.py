@@ -18,7 +18,14 @@ def test_every_form_of_input_gives_the_same_answers(small, tmp_path):
     for image, path in zip(small.train, paths, strict=True):
         Image.fromarray(image).save(path)
     as_tensor = torch.from_numpy(small.train)
-    for images in (paths, map(Image.fromarray, small.train), list(small.train), small.train / 255, as_tensor[:, None], np.stack([small.train] * 3, 3)):
+    for images in (
+        paths,
+        map(Image.fromarray, small.train),
+        list(small.train),
+        small.train / 255,
+        as_tensor[:, None],
+        np.stack([small.train] * 3, 3),
+    ):
         assert eigenfaces().fit(images, small.labels).predict(list(small.test)) == expected
     model = eigenfaces().fit(TensorDataset(as_tensor, torch.from_numpy(small.labels)))
     assert model.predict(small.test) == expected
@@ -74,7 +81,9 @@ def test_enrolling_equals_having_been_there(small, classifier):
         assert model.enroll(11, small.train[66:])[:2] == (True, 6)
         assert model.enroll(0, small.train[:6])[:2] == (False, 1)
     faces = torch.from_numpy(small.test)[:, None]
-    torch.testing.assert_close(model(faces), Recognizer([], classifier(), reject=None).fit(small.train, small.labels)(faces))
+    torch.testing.assert_close(
+        model(faces), Recognizer([], classifier(), reject=None).fit(small.train, small.labels)(faces)
+    )
 
 
 @pytest.mark.parametrize("classifier", [KNN, NearestCentroid, BPNetwork, RBFNetwork])

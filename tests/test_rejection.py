@@ -52,10 +52,17 @@ def non_faces():
     rng = np.random.default_rng(0)
     noise = [Image.fromarray(rng.integers(0, 256, (grain, grain), dtype=np.uint8)) for grain in [4, 8, 20, 100] * 5]
     ramp = np.tile(np.linspace(0, 1, 92), (112, 1))
-    return [*(np.full((112, 92), level, np.uint8) for level in (0, 128, 255)), ramp, ramp.T, *(image.resize((92, 112)) for image in noise)]
+    return [
+        *(np.full((112, 92), level, np.uint8) for level in (0, 128, 255)),
+        ramp,
+        ramp.T,
+        *(image.resize((92, 112)) for image in noise),
+    ]
 
 
-@pytest.mark.parametrize("config", ["robust", "photos", "ar_pca_knn", "ar_pca_lda", "orl_pca_bp", "ar_pca_rbf", "sex_pca_lda"])
+@pytest.mark.parametrize(
+    "config", ["robust", "photos", "ar_pca_knn", "ar_pca_lda", "orl_pca_bp", "ar_pca_rbf", "sex_pca_lda"]
+)
 def test_blanks_and_noise_are_never_named(orl, config):
     labels = np.arange(12).repeat(10) % (2 if config == "sex_pca_lda" else 12)
     model = Recognizer.from_config(config, "cpu", {"reject.folds": 2}).fit(flat(orl[:12]), labels)

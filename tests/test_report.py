@@ -21,7 +21,19 @@ from torchface.text import printable, spreadsheet_text
 HOSTILE = '<b>张三</b>, "=1+1"'
 NAMES = [HOSTILE, "=cmd()", "$\\frac{$", "tab\tand\x1b[31m\nline", "_Zoé", "Ada"]
 FACE_FIGURES = {"mean_face", "centred_faces", "eigenfaces", "reconstructions", "mistakes"}
-OTHER_FIGURES = {"grid_heat_map", "grid_curves", "grid_mean", "grid_waterfall", "spectrum", "scatter_2d", "scatter_3d", "confusion", "cumulative_match", "bp_training", "open_set"}
+OTHER_FIGURES = {
+    "grid_heat_map",
+    "grid_curves",
+    "grid_mean",
+    "grid_waterfall",
+    "spectrum",
+    "scatter_2d",
+    "scatter_3d",
+    "confusion",
+    "cumulative_match",
+    "bp_training",
+    "open_set",
+}
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +105,10 @@ def test_one_setting_leaves_faces_out_of_every_output(config, cli, tmp_path):
 
 
 def test_two_classes_get_the_score_plot(tmp_path):
-    write_run(run_experiment("sex_pca_lda", overrides={"data.path": "demo", "data.classes": "people", "data.people": 2}), tmp_path)
+    write_run(
+        run_experiment("sex_pca_lda", overrides={"data.path": "demo", "data.classes": "people", "data.people": 2}),
+        tmp_path,
+    )
     assert figures(tmp_path) >= {"scores", "directions"}
 
 
@@ -125,6 +140,8 @@ def test_in_a_browser_every_figure_is_drawn_and_names_are_text(run, tmp_path):
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync".split()
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     flags += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
-    dom = subprocess.run([browser, *flags, (tmp_path / "probe.html").as_uri()], capture_output=True, timeout=120).stdout.decode()
+    dom = subprocess.run(
+        [browser, *flags, (tmp_path / "probe.html").as_uri()], capture_output=True, timeout=120
+    ).stdout.decode()
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
     assert set(seen["drawn"]) == figures(run) and seen["bold"] == 0 and HOSTILE in seen["text"]

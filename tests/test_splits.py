@@ -19,7 +19,9 @@ def demo():
 
 
 def test_numbers_are_those_in_the_file_names(tmp_path):
-    dataset = FaceDataset(write_named(tmp_path, [f"AR00{person}-{number}.tif" for person in (1, 2) for number in (1, 2, 14)]))
+    dataset = FaceDataset(
+        write_named(tmp_path, [f"AR00{person}-{number}.tif" for person in (1, 2) for number in (1, 2, 14)])
+    )
     (split,) = splits(dataset, test=[14])
     assert split.test.tolist() == [2, 5] and split.train.tolist() == [0, 1, 3, 4]
     with pytest.raises(UserError, match="AR001 has no image 3"):

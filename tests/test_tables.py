@@ -48,7 +48,11 @@ def read(tmp_path_factory):
 )
 def test_untidy_files_give_the_clean_result(read, text):
     table = read(text)
-    assert (table.columns, table.values.tolist(), table.labels) == (["height", "weight"], VALUES, {"name": ["Ada", "Bo", "Cy"]})
+    assert (table.columns, table.values.tolist(), table.labels) == (
+        ["height", "weight"],
+        VALUES,
+        {"name": ["Ada", "Bo", "Cy"]},
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,6 +65,8 @@ def test_untidy_files_give_the_clean_result(read, text):
         (CLEAN.replace("1.75", "1,75"), "line 3 has 4 cells"),
         ("a;b\n1,234;5\n2,345;6\n", "--decimal"),
         ("2019,2020,2021\n5,3,4\n8,1,2\n", "--header"),
+        ("who,2019,2020\nAda,5,3\nBo,8,1\n", "--header"),
+        (CLEAN.replace("1.5,60", ","), "row 1 .* has no value"),
         ("a,b\nx,y\n", "no rows of numbers"),
         ("", "empty"),
     ],
@@ -113,7 +119,11 @@ def test_npy_and_mat_tables(cli, tmp_path):
 )
 def test_what_a_spreadsheet_writes_is_read_back(read, rows, separator, decimal, title):
     text = io.StringIO()
-    csv.writer(text, delimiter=separator).writerows([["A title"]] * title + [["who", "x", "y"]] + [["a, b; c", *(f"{value:.2f}".replace(".", decimal) for value in row)] for row in rows])
+    csv.writer(text, delimiter=separator).writerows(
+        [["A title"]] * title
+        + [["who", "x", "y"]]
+        + [["a, b; c", *(f"{value:.2f}".replace(".", decimal) for value in row)] for row in rows]
+    )
     assert read(text.getvalue()).values.tolist() == list(map(list, rows))
 
 

@@ -41,6 +41,11 @@ class Answers:
     def correct(self) -> np.ndarray:
         return self.predicted == self.truth
 
+    @property
+    def named(self) -> np.ndarray:
+        """Both right and not rejected."""
+        return self.correct & (self.reason == "")
+
     def accuracy_by(self, group: np.ndarray) -> dict[int, float]:
         counts, right = np.bincount(group), np.bincount(group, self.correct)
         return {int(index): float(right[index] / counts[index]) for index in np.flatnonzero(counts)}
@@ -116,5 +121,5 @@ class OpenSet:
         # Just above each stranger's score, all the higher ones are let in.
         passed = len(named) - np.searchsorted(named, np.append(let_in, -np.inf), side="right")
         curve = np.stack([np.arange(len(passed)) / len(strangers), passed / len(known)], axis=1)
-        reached = float((strangers.reason == "").mean()), float((known.correct & (known.reason == "")).mean())
+        reached = float((strangers.reason == "").mean()), float(known.named.mean())
         return cls(asked, *reached, len(strangers), curve)

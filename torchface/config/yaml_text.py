@@ -94,6 +94,10 @@ class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def choose_scalar_style(self) -> str:
+        # Only double quotes keep every kind of line break.
+        return super().choose_scalar_style() if self.event.value.isprintable() else '"'
+
 
 # Text is quoted if either this reader or a YAML 1.1 one would take it for something else.
 for _tag, _regexp in _Loader.yaml_implicit_resolvers[None]:

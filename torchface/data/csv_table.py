@@ -111,16 +111,7 @@ def _split_header(path: Path, rows: list[_Row], header: bool | None) -> tuple[li
     body = [row.cells for row in rows if len(row.cells) == width][-200:]
     numeric = [column for column in range(width) if 2 * sum(_is_number(cells[column]) for cells in body) >= len(body)]
 
-    def is_data(row: _Row) -> bool:
-        cells = [row.cells[column] for column in numeric if column < len(row.cells)]
-        filled = [cell for cell in cells if cell.lower() not in _MISSING]
-        return bool(filled) and 2 * sum(map(_is_number, filled)) > len(filled)
-
-    # A header is the last row of words before the numbers. All above it is title, even if that holds a year or a date.
-    start = next(
-        (index for index, row in enumerate(rows) if is_data(row) and all(map(is_data, rows[index : index + 2]))), None
-    )
-    start = next((index for index, row in enumerate(rows) if is_data(row)), None) if start is None else start
+    start = _first_data_row(rows, numeric, width)
     if start is None:
         raise UserError(f"{path} has no rows of numbers.")
     above = rows[start - 1].cells if start else []
@@ -146,12 +137,32 @@ def _split_header(path: Path, rows: list[_Row], header: bool | None) -> tuple[li
     return names, data
 
 
+def _first_data_row(rows: list[_Row], numeric: list[int], width: int) -> int | None:
+    def numbers(row: _Row) -> int:
+        return sum(_is_number(row.cells[column]) for column in numeric if column < len(row.cells))
+
+    def is_header(row: _Row) -> bool:
+        named = sum(cell.lower() not in _MISSING for cell in row.cells)
+        return not numbers(row) and named >= max(width - 1, min(2, width))
+
+    for index, row in enumerate(rows):
+        # A title may hold a year or a date, but it does not fill its row, and the header is still to come.
+        is_title = sum(map(bool, row.cells)) < width and not any(map(is_header, rows[:index][-1:]))
+        if numbers(row) and not (is_title and any(map(is_header, rows[index : index + 10]))):
+            # Rows between the header and here are data whose values are missing.
+            while index and not is_header(rows[index - 1]) and any(map(is_header, rows[:index])):
+                index -= 1
+            return index
+    return None
+
+
 def _looks_like_numbered_header(rows: list[_Row], numeric: list[int]) -> bool:
     """Years, wavelengths or 0, 1, 2: whole numbers in even steps, which the next row is not."""
 
     def evenly_rising(row: _Row) -> bool:
         cells = [row.cells[column] for column in numeric if column < len(row.cells) and row.cells[column]]
-        if len(cells) < 3 or not all(cell.isascii() and cell.isdigit() and len(cell) < 10 for cell in cells):
+        least = 2 if all(re.fullmatch("(19|20)[0-9][0-9]", cell) for cell in cells) else 3
+        if len(cells) < least or not all(cell.isascii() and cell.isdigit() and len(cell) < 10 for cell in cells):
             return False
         steps = set(np.diff([int(cell) for cell in cells]).tolist())
         return len(steps) == 1 and steps.pop() > 0
@@ -210,5 +221,7 @@ def _parse(path: Path, name: str, cells: list[str], rows: list[_Row], decimal: s
             raise UserError(
                 f"{path}: row {index + 1} (line {rows[index].line}), column {name!r} {problem}. "
                 "Correct it, remove the row, or carry the column along with --label."
+                + " If that line is a header, add --header."
+                * (index == 0 and name.startswith("column "))
             )
     return values

@@ -89,9 +89,9 @@ def decode(image: Image.Image, color: bool, for_size: tuple[int, int] | None = N
     mode = "RGB" if color else "L"
     try:
         orientation = _orientation(image)
-        if for_size and image.format in ("JPEG", "MPO") and min(image.size) >= 4 * max(for_size):
+        if for_size and image.format in ("JPEG", "MPO") and min(image.size) >= 6 * max(for_size):
             # Decoding at a fraction of the size is several times faster. The last pixels are then only partly inside.
-            _, inside = image.draft(mode, (2 * max(for_size),) * 2) or (None, None)
+            _, inside = image.draft(mode, (3 * max(for_size),) * 2) or (None, None)
             image = image.resize(for_size if orientation in _TURNED else for_size[::-1], RESAMPLING, inside)
         image.load()
         if _orientation(image) != 1:

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from torchface.errors import UserError
 from torchface.ops.eigen import rough_axes
-from torchface.ops.products import class_sums, inner
+from torchface.ops.products import class_means, inner
+from torchface.ops.streams import Rows
 from torchface.settings import Count, Fraction, Positive, checked
 from torchface.stages.inputs import as_float, as_tensor, finite, training_labels
 from torchface.stages.stage import Examples, Stage
@@ -24,7 +25,7 @@ class WCCN(Stage):
     personal = True
 
     mean: Tensor  # (D,)
-    axes: Tensor  # (rank, D): each band's directions, scaled by the root of how much is taken off
+    axes: Tensor  # (D, rank): each band's directions, scaled by the root of how much is taken off
 
     @checked
     def __init__(self, bands: Count = 1, rank: Count = 128, ridge: Positive = 0.05, between: Fraction = 0.2) -> None:
@@ -42,32 +43,35 @@ class WCCN(Stage):
             raise UserError(f"wccn.bands is {self.bands}, but its input has {x.shape[1]} rows of cells. Lower it.")
         return [band.flatten(1) for band in x.tensor_split(self.bands, dim=1)]
 
+    def rows_at_once(self, x: Rows) -> int:
+        return 128 if self.device.type == "cpu" else super().rows_at_once(x)
+
     def learn(self, data: Examples) -> None:
         self.fit(self.training_input(data), data.y, data.weights)
 
     def fit(self, x: Any, y: Any = None, weights: Tensor | None = None) -> Self:
+        """Rows with `weights` below the largest are copies, which count towards the scatter but not the mean."""
         x = finite(as_float(as_tensor(x, self.device).detach()))
         labels, y = training_labels(y, len(x), x.device).unique(return_inverse=True)
-        weights = x.new_ones((len(x), 1)) if weights is None else weights.to(x)[:, None]
+        weights = None if weights is None else weights.to(x)[:, None]
         channels = x.shape[1] if x.dim() == 4 else 1
-        means, axes = zip(
-            *(self._fit_band(band, y, len(labels), weights, channels) for band in self._split(x)), strict=True
-        )
-        rank = min(map(len, axes))
-        self.mean, self.axes = torch.cat(means), torch.cat([band[:rank] for band in axes], dim=1)
+        bands = [self._fit_band(band, y, len(labels), weights, channels) for band in self._split(x)]
+        rank = min(len(axes) for _, axes in bands)
+        self.mean, self.axes = torch.cat([mean for mean, _ in bands]), torch.cat([axes[:rank].T for _, axes in bands])
         return self
 
-    def _fit_band(self, x: Tensor, y: Tensor, classes: int, weights: Tensor, channels: int) -> tuple[Tensor, Tensor]:
-        def class_means(weights: Tensor) -> Tensor:
-            return class_sums(x * weights, y, classes) / class_sums(weights, y, classes)
-
-        originals = (weights == weights.max()).to(x.dtype)
-        own = class_means(originals)
+    def _fit_band(
+        self, x: Tensor, y: Tensor, classes: int, weights: Tensor | None, channels: int
+    ) -> tuple[Tensor, Tensor]:
+        originals = None if weights is None else (weights == weights.max()).to(x.dtype)
+        own = class_means(x, y, classes, originals)
         mean = own.mean(0)  # of the classes, so that a large one does not pull it
-        spread = (torch.linalg.vector_norm(x - mean, dim=1, keepdim=True).square() * originals).sum() / originals.sum()
-        centres = class_means(weights) - self.between**0.5 * (own - mean)
-        variances, axes = rough_axes(torch.sub(x, centres.index_select(0, y)).mul_(weights.sqrt()), self.rank)
-        ridge = self.ridge * spread + 1e-8
+        centres = own if weights is None else class_means(x, y, classes, weights)
+        residuals = (centres - self.between**0.5 * (own - mean)).index_select(0, y).sub_(x)
+        variances, axes = rough_axes(residuals if weights is None else residuals.mul_(weights.sqrt()), self.rank)
+
+        squares = torch.linalg.vector_norm(torch.sub(x, mean, out=residuals), dim=1, keepdim=True).square()
+        ridge = self.ridge * class_means(squares, torch.zeros_like(y), 1, originals)[0] + 1e-8
         # Measured against the last one kept, so that there is no step between the shrunk directions and the rest.
         taken_off = 1 - ((ridge + variances[-1]) / (ridge + variances)).sqrt()
         if classes == 1:  # a lone person's own mean would leave nothing, so go halfway to a featureless map
@@ -75,12 +79,16 @@ class WCCN(Stage):
         return mean, axes * taken_off.clamp(min=0).sqrt()[:, None]
 
     def forward(self, x: Any) -> Tensor:
-        bands = self._split(as_tensor(x, self.device))
-        widths = [band.shape[1] for band in bands]
-        result = self.rows_like(torch.cat(bands, dim=1), self.mean).sub_(self.mean)
-        for band, axes in zip(result.split(widths, dim=1), self.axes.split(widths, dim=1), strict=True):
-            axes, rows = axes.contiguous(), band.contiguous()
-            rows = rows - inner(inner(rows, axes), axes.T)
-            lengths = torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp(min=1e-12)
-            torch.div(rows, lengths * self.bands**0.5, out=band)
-        return result
+        x = as_tensor(x, self.device)
+        widths = [band.shape[1] for band in self._split(x[:0])]
+        rows = self.rows_like(x.permute(0, 2, 3, 1) if x.dim() == 4 else x, self.mean)
+        bands = []
+        for band, mean, axes in zip(
+            rows.split(widths, dim=1), self.mean.split(widths), self.axes.split(widths), strict=True
+        ):
+            band = band - mean
+            band -= inner(inner(band, axes.T), axes)
+            bands.append(
+                band / (torch.linalg.vector_norm(band, dim=1, keepdim=True).clamp(min=1e-12) * self.bands**0.5)
+            )
+        return torch.cat(bands, dim=1)

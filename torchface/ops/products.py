@@ -97,5 +97,8 @@ def class_sums(x: Tensor, y: Tensor, classes: int) -> Tensor:
     return sums
 
 
-def class_means(x: Tensor, y: Tensor, classes: int) -> Tensor:
-    return class_sums(x, y, classes) / class_sums(x.new_ones((len(x), 1)), y, classes)
+def class_means(x: Tensor, y: Tensor, classes: int, weights: Tensor | None = None) -> Tensor:
+    """`weights` is (N, 1)."""
+    if weights is None:
+        return class_sums(x, y, classes) / class_sums(x.new_ones((len(x), 1)), y, classes)
+    return class_sums(x * weights, y, classes) / class_sums(weights, y, classes)

@@ -103,15 +103,14 @@ class Screen:
 
         bundle_errors = self.errors.view(-1, GROUP)
         bundles, open_index = (bundle_bounds <= limit(bundle_errors.amax(1, keepdim=True), everyone)).nonzero().T
-        bounds.view(-1, len(queries))[groups, query_index] = (
-            torch.iinfo(torch.int32).max if codes.dtype == torch.int8 else torch.inf
-        )
         pair, member = (
             (bounds[bundles, :, open_index] <= limit(bundle_errors[bundles], open_index[:, None])).nonzero().T
         )
         if len(pair) > bounds.numel() // 8:
             return None
         more_index, more_groups = open_index[pair], bundles[pair] * GROUP + member
+        unmeasured = (groups.view(-1, k)[more_index] != more_groups[:, None]).all(1)
+        more_index, more_groups = more_index[unmeasured], more_groups[unmeasured]
         found = torch.cat([first, self._measure(queries, more_index, more_groups)])
         query_index, groups = torch.cat([query_index, more_index]), torch.cat([groups, more_groups])
 

@@ -40,9 +40,14 @@ def collect(x: Rows) -> Tensor:
     whole = None
     for place, batch in x.positioned():
         if whole is None:
-            whole = (torch.zeros if x.sharded else torch.empty)(
-                (x.count, *batch.shape[1:]), dtype=batch.dtype, device=batch.device
+            # Feature maps stay channels last, so that a band of one is a run of numbers.
+            as_is = batch.dim() == 4 and not x.sharded and batch.is_contiguous(memory_format=torch.channels_last)
+            layout = torch.channels_last if as_is else torch.contiguous_format
+            whole = torch.empty(
+                (x.count, *batch.shape[1:]), dtype=batch.dtype, device=batch.device, memory_format=layout
             )
+            if x.sharded:
+                whole.zero_()
         whole[place] = batch
     assert whole is not None, "a stream has at least one batch"
     return sum_across(whole) if x.sharded else whole

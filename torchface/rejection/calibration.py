@@ -16,7 +16,7 @@ from torchface.stages.classifier import Classifier
 from torchface.stages.stage import Examples
 
 # Further folds are skipped once this many people have been strangers, and a fold scores at most this many images.
-ENOUGH_STRANGERS = 200
+ENOUGH_STRANGERS = 100
 MAX_QUERIES = 4000
 IMAGE_FOLDS = 4
 

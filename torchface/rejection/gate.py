@@ -29,7 +29,7 @@ DETECTED_BAR = -0.6
 class FaceGate(ImageStage):
     """A linear support vector machine on edges: the training faces against decoys. `forward` gives booleans.
 
-    The decoys are noise, blocks, and the same faces turned over, blurred or seen too close, so it needs no other pictures.
+    The decoys are noise, blocks, and the same faces turned over, blurred or seen too close.
     """
 
     expansion = 2

@@ -95,6 +95,10 @@ def further_sentences(result: Result) -> list[str]:
         )
     if note := result.model.threshold_note:
         sentences.append(note)
+        if result.answers and result.accuracy_kind == "test set" and not open_set:
+            sentences.append(
+                f"With that threshold, identify names {percent(result.answers.named.mean())} of the test faces rightly."
+            )
     return sentences
 
 
