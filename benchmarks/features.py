@@ -116,7 +116,8 @@ class Case:
         return lambda: evaluate(model), None
 
 
-FEATURES = "loading lda ica rbf robust_fit_and_predict robust_fit_with_calibration identify enroll_and_forget save_and_load detection experiment report evaluate"
+FEATURES = """loading lda ica rbf robust_fit_and_predict robust_fit_with_calibration identify enroll_and_forget
+save_and_load detection experiment report evaluate"""
 
 
 def measure(name, people, scratch, device):

@@ -4,10 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.io import savemat
 
-from tests.helpers import ROOT, metrics, python, read_csv, write_people
+from tests.helpers import ROOT, generated_faces, metrics, python, read_csv, write_people
 from torchface import Recognizer
-from torchface.data.faces import Faces
+from torchface.data.pixel_file import PixelFile
 from torchface.report import run_folder
 
 CONFIG = "split: {test: [1, 2]}\nfeatures: [{pca: {components: 8}}]\n"
@@ -173,22 +174,21 @@ def test_mistakes_get_one_short_line(train, words, message):
     assert message in error and error.count("\n") == 1 and len(error) < 200
 
 
-def test_data_past_the_memory_setting_is_streamed_to_the_same_result(cli, monkeypatch):
+def test_data_past_the_memory_setting_is_streamed_to_the_same_result(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(run_folder, "draw", lambda result: [])
-    words = (
-        "train",
-        "--config",
-        "ar_pca_lda",
-        "--data",
-        "demo",
-        "--set",
-        "image.size=[14, 12]",
-        "--set",
-        "grid={pca.components: [50, 100]}",
+    images, labels = generated_faces(10, 450)
+    savemat(
+        tmp_path / "set.mat",
+        {"x": images // 8 + np.random.default_rng(0).integers(0, 200, images.shape, np.uint8), "y": labels},
     )
+    words = "train", "--config", "ar_pca_lda", "--set", "data={path: set.mat}", "--set", "split={test_share: 0.1}"
+    words += "--set", "grid={pca.components: [5, 100]}", "--set", "reject.folds=2"
     cli(*words, "--out", "held")
-    rows = Faces.rows
-    monkeypatch.setattr(Faces, "rows", lambda self, *rest: rows(Faces(**vars(self) | {"pixels": None}), *rest))
-    cli(*words, "--out", "streamed")
-    assert metrics("streamed")["grid"] == metrics("held")["grid"]
+    sizes, read = [], PixelFile.__getitem__
+    monkeypatch.setattr(
+        PixelFile, "__getitem__", lambda self, indices: sizes.append(len(indices)) or read(self, indices)
+    )
+    cli(*words, "--set", "data.memory_mb=1", "--out", "streamed")
+    assert sizes and max(sizes) <= 2048
+    assert metrics("streamed")["grid"] == metrics("held")["grid"] and 0.2 < metrics("held")["accuracy"] < 1
     assert metrics("streamed")["threshold"] == pytest.approx(metrics("held")["threshold"], rel=1e-3)

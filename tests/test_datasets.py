@@ -54,6 +54,7 @@ def test_layouts(tmp_path, files, expected):
         (["person_01.jpg", "person_02.jpg"], "data.pattern"),
         ([f"p{n}-1.jpg" for n in range(20)] + ["target.jpg"], "target"),
         (["a-1.png", "b-1.png", "old/c.png"], "data.labels"),
+        (["train/Ada/1.png", "test/Ada/2.png"], "sides of a split"),
     ],
 )
 def test_ambiguous_names_name_the_remedy(tmp_path, files, setting):

@@ -39,7 +39,7 @@ def test_two_classes_give_fishers_direction():
 
 def test_signs_do_not_depend_on_the_labels():
     x, y = load_iris(return_X_y=True)
-    torch.testing.assert_close(LDA().fit(x, y).basis, LDA().fit(x, 7 - 2 * y).basis)
+    torch.testing.assert_close(LDA().fit(x, y).basis, LDA().fit(x, 1 - 10**12 * y).basis)
 
 
 def test_fisherfaces_with_n_minus_c_components_do_not_collapse(orl):

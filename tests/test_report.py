@@ -137,7 +137,8 @@ def test_in_a_browser_every_figure_is_drawn_and_names_are_text(run, tmp_path):
         pytest.skip("needs Chromium on the PATH")
     shutil.copy(run / "report.html", tmp_path)
     (tmp_path / "probe.html").write_text(PROBE)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync".split()
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update"]
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     flags += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
     dom = subprocess.run(

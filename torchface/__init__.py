@@ -23,7 +23,7 @@ _HOMES = {
     "NearestCentroid": "classifiers.centroid",
     "PCA": "features.pca",
     "RBFNetwork": "classifiers.rbf",
-    "Recognizer": "recognizer",
+    "Recognizer": "recognizer.model",
     "Stage": "stages.stage",
     "Tones": "features.tones",
     "UnitLength": "features.unit_length",

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchface.ops.streams import Rows, collect, map_rows
-from torchface.recognizer import Recognizer
+from torchface.recognizer.model import Recognizer
 from torchface.rejection.decision import rejection_reason, top_two
 
 NOBODY = -1

@@ -13,7 +13,7 @@ from torchface.data.images import as_image, decode
 from torchface.detection.cascade import clipped, cut_out
 from torchface.detection.frames import VideoReader
 from torchface.detection.tracking import Tracker
-from torchface.recognizer import Recognizer
+from torchface.recognizer.model import Recognizer
 from torchface.rejection.decision import Match
 
 # The weight of the newest frame in a face's running scores.

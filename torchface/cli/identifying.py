@@ -18,7 +18,7 @@ from torchface.detection.cascade import MissingExtraError
 from torchface.detection.frames import VIDEO_SUFFIXES, VideoReader, VideoWriter
 from torchface.errors import UserError, counted, some
 from torchface.progress import track
-from torchface.recognizer import PICTURES_AT_ONCE, Recognizer
+from torchface.recognizer.model import PICTURES_AT_ONCE, Recognizer
 from torchface.rejection.decision import Match
 from torchface.report.output_folder import staged
 from torchface.video import follow

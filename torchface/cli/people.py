@@ -10,7 +10,7 @@ from torchface.cli.terminal import say
 from torchface.errors import UserError, counted
 
 if TYPE_CHECKING:
-    from torchface.recognizer import Recognizer
+    from torchface.recognizer.model import Recognizer
 
 Name = Annotated[str, Argument(metavar="NAME")]
 
@@ -29,7 +29,7 @@ def identify(
 ) -> None:
     """Name the faces in photos and videos, and refuse strangers."""
     from torchface.cli.identifying import identify_paths
-    from torchface.recognizer import Recognizer
+    from torchface.recognizer.model import Recognizer
 
     recognizer = Recognizer.load(model, device)
     recognizer.set_rejection(false_accept_rate, margin)
@@ -55,7 +55,7 @@ def enroll(
     """Add a person to a model, or add photos to a person, without retraining."""
     from torchface import model_file
     from torchface.cli.identifying import expand
-    from torchface.recognizer import Recognizer
+    from torchface.recognizer.model import Recognizer
 
     with model_file.editing(model) as path:
         recognizer = Recognizer.load(path, device)
@@ -73,7 +73,7 @@ def enroll(
 def forget(model: Model, name: Name) -> None:
     """Remove a person's name and templates from a model."""
     from torchface import model_file
-    from torchface.recognizer import Recognizer
+    from torchface.recognizer.model import Recognizer
 
     with model_file.editing(model) as path:
         recognizer = Recognizer.load(path, "cpu")

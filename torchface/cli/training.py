@@ -79,7 +79,7 @@ def evaluate(
 ) -> None:
     """Score a saved model on its run's test set again, or on all of --data."""
     from torchface.experiment import evaluation
-    from torchface.recognizer import Recognizer
+    from torchface.recognizer.model import Recognizer
     from torchface.report.output_folder import check_output
 
     check_output(out, overwrite)

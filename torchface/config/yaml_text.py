@@ -91,14 +91,18 @@ def read(path: Path) -> Any:
 
 
 class _Dumper(yaml.SafeDumper):
+    # No short escapes such as \n, which the reader would take for part of a Windows path.
+    ESCAPE_REPLACEMENTS: ClassVar[dict[str, str]] = {'"': '"', "\\": "\\"}  # type: ignore[misc]
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
-    def choose_scalar_style(self) -> str:
+    def represent_text(self, text: str) -> yaml.ScalarNode:
         # Only double quotes keep every kind of line break.
-        return super().choose_scalar_style() if self.event.value.isprintable() else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if text.isprintable() else '"')
 
 
+_Dumper.add_representer(str, _Dumper.represent_text)
 # Text is quoted if either this reader or a YAML 1.1 one would take it for something else.
 for _tag, _regexp in _Loader.yaml_implicit_resolvers[None]:
     _Dumper.add_implicit_resolver(_tag, _regexp, list("+-.0123456789"))

@@ -1,4 +1,4 @@
-"""A dataset read through once: which images are usable, their hashes, and their pixels if they fit in memory."""
+"""A dataset read through once: which images are usable, their hashes, and their pixels."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,10 +10,11 @@ from torch import Tensor
 
 from torchface.data.dataset import FaceDataset
 from torchface.data.framing import Framing
+from torchface.data.pixel_file import PixelFile
 from torchface.data.reading import Found, content_hashes
 from torchface.errors import UserError, counted
 from torchface.ops.devices import upload
-from torchface.ops.processes import gather_items, own_share, process_count
+from torchface.ops.processes import gather_items, process_count, process_rank, shares_of
 from torchface.ops.streams import Rows, Stream
 from torchface.progress import track
 
@@ -27,18 +28,22 @@ class Faces:
     found: np.ndarray  # a Found for each sample
     hashes: Tensor
     damage: dict[int, str]
-    pixels: Tensor | None
+    # None with several processes, where each reads what it needs through the cache.
+    pixels: Tensor | PixelFile | None
 
     @classmethod
     def scan(cls, dataset: FaceDataset, framing: Framing, wanted: np.ndarray | None = None) -> "Faces":
         """Reads the `wanted` samples, or all. Several processes each read a share."""
         count = len(dataset)
         wanted = np.arange(count) if wanted is None else wanted
-        fits = count * math.prod(framing.shape) <= dataset.settings.memory_mb << 20 and process_count() == 1
-        pixels = torch.zeros((count, *framing.shape), dtype=torch.uint8) if fits else None
+        shape = (count, *framing.shape)
+        pixels: Tensor | PixelFile | None = None
+        if process_count() == 1:
+            fits = math.prod(shape) <= dataset.settings.memory_mb << 20
+            pixels = torch.zeros(shape, dtype=torch.uint8) if fits else PixelFile(shape)
         faces = cls(dataset, framing, np.full(count, Found.ONE), torch.zeros(count, dtype=torch.int64), {}, pixels)
         parts = []
-        for indices in track(faces._batches(wanted[own_share(len(wanted))]), "Reading images"):
+        for indices in track(faces._batches(shares_of(wanted)[process_rank()]), "Reading images"):
             reading = dataset.read(indices.tolist(), framing)
             parts.append((indices, reading.found, content_hashes(reading.pixels).numpy(), reading.damage))
             if pixels is not None:
@@ -69,12 +74,12 @@ class Faces:
         return self.dataset.read(indices.tolist(), self.framing).pixels
 
     def rows(self, indices: np.ndarray, device: torch.device, alter: Callable[[Tensor], Tensor] = lambda x: x) -> Rows:
-        """The images on `device`: at once if they fit in memory, and otherwise as a stream from the files."""
-        if self.pixels is not None or len(indices) < process_count():
+        """The images on `device`: at once if they fit in memory, and otherwise as a stream."""
+        if isinstance(self.pixels, Tensor) or len(indices) < process_count():
             return upload(alter(self.load(indices)), device)
 
         def read() -> Iterator[Tensor]:
-            for batch in track(self._batches(indices[own_share(len(indices))]), "Streaming images"):
+            for batch in track(self._batches(shares_of(indices)[process_rank()]), "Streaming images"):
                 yield upload(alter(self.load(batch)), device)
 
-        return Stream(read, len(indices), sharded=process_count() > 1)
+        return Stream(read, len(indices), tuple(map(len, shares_of(indices))))

@@ -13,6 +13,8 @@ from torchface.data.samples import Sample, Source, natural_key, positions
 from torchface.data.settings import DataSettings
 from torchface.errors import UserError, some
 
+_SIDES = {"train", "training", "test", "testing", "val", "valid", "validation", "gallery", "probe"}
+
 
 def open_folder(folder: Path, settings: DataSettings) -> Source:
     paths, ignored = find_images(folder)
@@ -33,6 +35,11 @@ def open_folder(folder: Path, settings: DataSettings) -> Source:
         ignored += loose
         paths = [path for path in paths if "/" in path[len(top) :]]
         names = _by_folder(paths, [clean_name(path[len(top) :].partition("/")[0]) for path in paths], settings)
+        if settings.labels == "auto" and {(name.label or name.person).lower() for name in names} <= _SIDES:
+            raise UserError(
+                f"The folders in {folder} look like the sides of a split, not like classes. Give --data the training "
+                "folder, and evaluate with --data the test folder; or set data.labels to folders."
+            )
     elif settings.labels == "folders":
         raise UserError(f"data.labels is folders, but {folder} has no folders of images.")
     else:

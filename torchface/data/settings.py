@@ -51,7 +51,7 @@ class DataSettings(Section):
         """The same settings, with a path that holds from any folder."""
         if self.path in (None, DEMO):
             return self
-        return self.model_copy(update={"path": str(typed_path(self.path).resolve())})
+        return self.model_copy(update={"path": absolute_path(self.path)})
 
     @property
     def selection(self) -> list[str]:
@@ -66,3 +66,7 @@ def typed_path(text: str | Path) -> Path:
     """A path as typed: with ~, or with the backslashes of a config written on Windows."""
     path = Path(text).expanduser()
     return path if path.exists() else Path(str(path).replace("\\", "/"))
+
+
+def absolute_path(text: str) -> str:
+    return str(typed_path(text).resolve())

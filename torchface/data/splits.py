@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from torchface.data.dataset import FaceDataset
 from torchface.data.samples import Sample
 from torchface.data.selection import owner, with_numbers
+from torchface.data.settings import absolute_path
 from torchface.data.split_files import listed_split, read_split_files
 from torchface.errors import UserError, some
 from torchface.settings import Count, ImageNumbers, Section, Share
@@ -62,6 +63,12 @@ class SplitSettings(Section):
         if both := set(self.train or ()) & set(self.test or ()):
             raise ValueError(f"train and split.test both hold image {min(both)}. Take it out of one.")
         return self
+
+    def absolute(self) -> "SplitSettings":
+        """The same settings, with paths that hold from any folder."""
+        files = [self.files] if isinstance(self.files, str) else self.files
+        paths = {name: absolute_path(place) for name in ("train_list", "test_list") if (place := getattr(self, name))}
+        return self.model_copy(update=paths | {"files": files and list(map(absolute_path, files))})
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,14 @@ from torchface.config.schema import load_config
 from torchface.data.dataset import FaceDataset
 from torchface.data.faces import Faces
 from torchface.data.reading import Found
+from torchface.data.settings import DataSettings
 from torchface.data.splits import Split
 from torchface.errors import UserError, counted, some
 from torchface.experiment import notes
 from torchface.experiment.result import Result
 from torchface.experiment.views import views_of
 from torchface.metrics import answer
-from torchface.recognizer import Recognizer
+from torchface.recognizer.model import Recognizer
 
 
 @torch.no_grad()
@@ -30,11 +31,11 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
     source = model.provenance.test_source
     if data is None and not len(model.provenance.tested):
         raise UserError("This model was trained on all of its data, so it has no test set of its own. Give --data.")
-    if data is not None:  # how the run's own files were laid out says nothing about other files
-        source = {
-            "data": {"path": data, "classes": "people" if model.people else "groups"},
-            "report": source.get("report"),
-        }
+    if data is not None:
+        given = DataSettings(path=data, classes="people" if model.people else "groups").absolute()
+        # How the run's own files are laid out says nothing about other files.
+        is_own = source.get("data", {}).get("path") == given.path
+        source = {"data": source["data"] if is_own else dict(given), "report": source.get("report")}
     config = load_config(source, overrides)
     dataset = FaceDataset(**dict(config.data))
     faces = Faces.scan(dataset, model.framing)
@@ -55,8 +56,7 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
         _require_some(test, readable, used, classes[len(model.names) :], model)
 
     counts = notes.count_data(dataset, used)
-    sources = [sample.source for sample in dataset.samples]
-    result = Result(model, None, notes.data_name(dataset), classes, sources, counts, len(model.provenance.trained))
+    result = Result(model, None, notes.data_name(dataset), classes, dataset.samples, counts)
     result.notes = notes.file_notes(faces, used)
     if data is not None:
         counts |= {"trained_on": len(readable) - len(used), "unknown": len(strangers)}

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from torchface.data.reading import LEFT_OUT, Found
 from torchface.data.selection import owner
 from torchface.data.settings import typed_path
 from torchface.errors import counted
-from torchface.experiment.result import Result
 from torchface.experiment.study import Study
 from torchface.grid import StageTree
 
@@ -54,45 +52,30 @@ def file_notes(faces: Faces, used: np.ndarray) -> dict[str, list[str]]:
     return {text: files for text, files in notes.items() if files}
 
 
-def describe_data(study: Study) -> Result:
-    """A result that so far has no model."""
-    dataset = study.dataset
-    sources = [sample.source for sample in dataset.samples]
-    model: Any = None
-    counts = count_data(dataset, study.used)
-    return Result(
-        model,
-        study.config,
-        data_name(dataset),
-        dataset.classes,
-        sources,
-        counts,
-        0,
-        notes=file_notes(study.faces, study.used),
-    )
-
-
-def describe_protocol(result: Result, study: Study) -> None:
-    config, samples = study.config, study.dataset.samples
-    if not study.is_single:
-        result.accuracy_kind = "mean over splits" if config.split else "estimate from folds"
+def protocol_notes(study: Study) -> dict[str, list[str]]:
+    notes, samples = {}, study.dataset.samples
     if twins := _on_both_sides(study):
-        result.notes["Identical images are on both sides of a split, which flatters the accuracy"] = twins
-    if config.data.classes == "groups":
-        told = all(sample.person for sample in samples)
-        result.notes[
-            "File names tell the person, so each person is on one side of a split"
-            if told
-            else "File names do not tell the person, so someone may be on both sides of a split and flatter it"
-        ] = []
+        notes["Identical images are on both sides of a split, which flatters the accuracy"] = twins
+    if study.config.data.classes == "groups":
+        notes[_people_across_sides(study)] = []
     else:
         named = {
             (sample.label, match[0]) for sample in samples[:5000] if (match := _FULL_NAME.match(stem(sample.source)))
         }
         if max(Counter(label for label, _ in named).values(), default=0) >= 10:
-            result.notes[
+            notes[
                 "File names suggest many people in one folder. If the folders are groups, set data.classes to groups"
             ] = []
+    return notes
+
+
+def _people_across_sides(study: Study) -> str:
+    people = np.array([sample.person or "" for sample in study.dataset.samples])
+    if not all(people):
+        return "File names do not tell the person, so someone may be on both sides of a split and flatter it"
+    if any(len(np.intersect1d(people[split.train], people[split.test])) for split in study.splits):
+        return "This split has the same people on both sides, which flatters the accuracy. split.test_share does not"
+    return "File names tell the person, so each person is on one side of a split"
 
 
 def _on_both_sides(study: Study) -> list[str]:
@@ -111,8 +94,7 @@ def _on_both_sides(study: Study) -> list[str]:
     return [" = ".join(study.faces.sources(np.array(pair))) for pair in sorted(pairs)]
 
 
-def failed_cells(result: Result, tree: StageTree, cells: int) -> None:
-    assert result.grid
-    if blank := int(np.isnan(result.grid.accuracy).sum()):
-        reasons = dict.fromkeys(str(error) for index in range(cells) if (error := tree.error(index)))
-        result.notes[f"{counted(blank, 'cell')} of the grid could not be fitted"] = list(reasons)
+def blank_cells(accuracy: np.ndarray, tree: StageTree, chains: int) -> dict[str, list[str]]:
+    blank = int(np.isnan(accuracy).sum())
+    reasons = dict.fromkeys(str(error) for chain in range(chains) if (error := tree.error(chain)))
+    return {f"{counted(blank, 'cell')} of the grid could not be fitted": list(reasons)} if blank else {}

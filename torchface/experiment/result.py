@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from torchface.config.schema import Config
+from torchface.data.samples import Sample
 from torchface.metrics import Answers, OpenSet, wilson_interval
-from torchface.recognizer import Recognizer
+from torchface.recognizer.model import Recognizer
 
 
 @dataclass
@@ -48,10 +49,9 @@ class Result:
     config: Config | None  # None for the evaluation of a saved model
     data_name: str
     classes: list[str]
-    sources: list[str]  # of the samples that `answers` index
+    samples: list[Sample]  # what `answers` index
     # People, or classes, and images: how many were used, of how many found.
     counts: dict[str, int]
-    train_count: int
     answers: Answers | None = None
     # "test set", "mean over splits" or "estimate from folds"
     accuracy_kind: str = "test set"
@@ -80,6 +80,10 @@ class Result:
     @property
     def interval(self) -> tuple[float, float] | None:
         return wilson_interval(each[0], self.test_count) if len(each := self.split_accuracies) == 1 else None
+
+    @property
+    def train_count(self) -> int:
+        return len(self.model.provenance.trained)
 
     @property
     def test_count(self) -> int:

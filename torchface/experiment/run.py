@@ -22,7 +22,7 @@ from torchface.grid import StageTree
 from torchface.metrics import Answers
 from torchface.ops.devices import resolve_device
 from torchface.progress import track
-from torchface.recognizer import Recognizer
+from torchface.recognizer.model import Recognizer
 
 # Sections that can vary within one Study. Any other change needs the data read or split again.
 _WITHIN_A_STUDY = {"features", "classifier", "distort", "grid"}
@@ -38,6 +38,16 @@ class Trial:
     classes: np.ndarray
 
 
+@dataclass
+class Tests:
+    """What all the splits gave."""
+
+    first: Trial
+    known: Answers
+    strangers: Answers | None
+    rates: np.ndarray  # each variant's mean accuracy, if there is a grid
+
+
 @torch.no_grad()
 def run_experiment(
     config: str | Path | Mapping[str, Any] | Config,
@@ -49,39 +59,51 @@ def run_experiment(
     config = config if isinstance(config, Config) else load_config(config, overrides)
     config = _for_recognizer(config, recognizer) if recognizer else config
     study = Study(config, resolve_device(device), recognizer)
-    result = notes.describe_data(study)
     cells = [config.at(cell) for cell in config.cells()]
     here = [index for index, cell in enumerate(cells) if _setup(cell) == _setup(config)]
     variants = [*(cells[index] for index in here), config]
 
-    first, rates = _run_splits(study, variants, result)
+    tests = _run_splits(study, variants)
     saved = (
-        first if first and study.is_single else _train(study, variants, study.learnable, capped=False, calibrated=True)
+        tests.first
+        if tests and study.is_single
+        else _train(study, variants, study.learnable, capped=False, calibrated=True)
     )
-    result.model, result.own_stages = saved.model, recognizer is not None
     _record_source(study, saved)
-    own_config = variants[saved.own]
+
+    dataset = study.dataset
+    result = Result(
+        saved.model,
+        config,
+        notes.data_name(dataset),
+        dataset.classes,
+        dataset.samples,
+        notes.count_data(dataset, study.used),
+    )
+    result.own_stages = recognizer is not None
+    result.notes = notes.file_notes(study.faces, study.used) | notes.protocol_notes(study)
+    if not study.is_single:
+        result.accuracy_kind = "mean over splits" if config.split else "estimate from folds"
     if config.choose_on_folds:
         result.chosen = {key: value for key, value in config.cells()[here[saved.own]].items() if _is_stage_key(key)}
-    if cells and rates is not None and first:
-        accuracy = np.full(len(cells), np.nan)
-        accuracy[here] = rates[:-1]
-        _fill_other_setups(accuracy, cells, set(here), study)
-        marked = next((index for index in here if _same_model(cells[index], own_config)), None)
+    if tests:
+        result.answers, result.strangers = tests.known, tests.strangers
+    if tests and cells:
+        accuracy = _other_setups(cells, set(here), study)
+        accuracy[here] = tests.rates[:-1]
+        marked = next((index for index in here if _same_model(cells[index], variants[saved.own])), None)
         result.grid = _grid(config, accuracy, marked, cells)
-        notes.failed_cells(result, first.tree, len(here))
+        result.notes |= notes.blank_cells(accuracy, tests.first.tree, len(here))
 
-    shown, split = (first, study.splits[0]) if first else (saved, Split(study.learnable, study.learnable))
+    shown, split = (tests.first, study.splits[0]) if tests else (saved, Split(study.learnable, study.learnable))
     result.views = views_of(
         shown.model, study.faces, study.targets, split, result.answers, config, shown.tree, shown.own
     )
-    result.train_count = len(saved.model.provenance.trained)
-    notes.describe_protocol(result, study)
     return result
 
 
-def _run_splits(study: Study, variants: list[Config], result: Result) -> tuple[Trial | None, np.ndarray | None]:
-    """Fills in the result's answers. Gives the first split's trial, and each variant's mean accuracy."""
+def _run_splits(study: Study, variants: list[Config]) -> Tests | None:
+    """None if there are too few images to hold any out."""
     first, known, strangers, rates = None, [], [], []
     for number, split in enumerate(track(study.splits, "Splits")):
         try:
@@ -91,16 +113,17 @@ def _run_splits(study: Study, variants: list[Config], result: Result) -> tuple[T
         except UserError:
             if study.config.split:
                 raise
-            return None, None  # too few images for an estimate; a real fault will recur in the final fit
+            return None  # any other fault will recur in the final fit
         first = first or trial
         known.append(study.answers(trial.model, split.test, trial.classes, number))
         if len(split.strangers):
             strangers.append(study.answers(trial.model, split.strangers, trial.classes, number))
-        if study.config.grid:
-            rates.append(study.accuracies(trial.tree, variants, split.test, trial.classes))
-    result.answers = Answers.join(known) if known else None
-    result.strangers = Answers.join(strangers) if strangers else None
-    return first, np.mean(rates, axis=0) if rates else None
+        rates.append(
+            study.accuracies(trial.tree, variants, split.test, trial.classes) if study.config.grid else np.empty(0)
+        )
+    if first is None:
+        return None
+    return Tests(first, Answers.join(known), Answers.join(strangers) if strangers else None, np.mean(rates, axis=0))
 
 
 def _train(study: Study, variants: list[Config], train: np.ndarray, capped: bool, calibrated: bool) -> Trial:
@@ -125,7 +148,9 @@ def _record_source(study: Study, saved: Trial) -> None:
         study.record_test_set(saved.model, study.splits[0].test, saved.classes)
 
 
-def _fill_other_setups(accuracy: np.ndarray, cells: list[Config], done: set[int], main: Study) -> None:
+def _other_setups(cells: list[Config], done: set[int], main: Study) -> np.ndarray:
+    """The accuracy of each cell that needs a study of its own."""
+    accuracy = np.full(len(cells), np.nan)
     by_setup = defaultdict(list)
     for index, cell in enumerate(cells):
         if index not in done:
@@ -137,6 +162,7 @@ def _fill_other_setups(accuracy: np.ndarray, cells: list[Config], done: set[int]
             data, classes = study.examples(split.train)
             rates.append(study.accuracies(study.fit(variants, data, study.in_folds), variants, split.test, classes))
         accuracy[indices] = np.mean(rates, axis=0) if rates else np.nan
+    return accuracy
 
 
 def _setup(config: Config) -> str:

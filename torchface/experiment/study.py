@@ -19,8 +19,8 @@ from torchface.grid import StageTree
 from torchface.metrics import Answers, answer
 from torchface.ops.devices import upload
 from torchface.ops.streams import Rows
-from torchface.provenance import listed
-from torchface.recognizer import Recognizer, framing_for
+from torchface.recognizer.model import Recognizer, framing_for
+from torchface.recognizer.provenance import listed
 from torchface.stages.stage import Examples, Stage
 
 ESTIMATE_FOLDS = 5

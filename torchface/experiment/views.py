@@ -15,7 +15,7 @@ from torchface.features.lda import LDA
 from torchface.features.pca import PCA
 from torchface.grid import StageTree
 from torchface.metrics import NOBODY, Answers
-from torchface.recognizer import Recognizer
+from torchface.recognizer.model import Recognizer
 from torchface.stages.chain import Chain
 
 EIGENFACES = (1, 5, 10, 15, 20, 30, 50, 70, 100, 150)

@@ -31,7 +31,7 @@ def upload(x: Tensor, device: torch.device) -> Tensor:
 
 def tile_elements(device: torch.device) -> int:
     """How many numbers a temporary should hold: cache-sized on a CPU, large enough to fill a GPU."""
-    return 1 << 20 if device.type == "cpu" else 1 << 26
+    return 1 << 20 if device.type == "cpu" else 1 << 25
 
 
 def rows_per_tile(width: int, device: torch.device) -> int:

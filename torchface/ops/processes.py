@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -36,10 +37,9 @@ def joined(device: torch.device) -> Iterator[torch.device]:
         dist.destroy_process_group()
 
 
-def own_share(count: int) -> slice:
-    """The run of `count` items that this process works on."""
-    rank, processes = process_rank(), process_count()
-    return slice(count * rank // processes, count * (rank + 1) // processes)
+def shares_of(items: np.ndarray) -> list[np.ndarray]:
+    """A run of the items for each process."""
+    return np.array_split(items, process_count())
 
 
 def sum_across(x: Tensor) -> Tensor:

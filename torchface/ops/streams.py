@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torchface.ops.processes import own_share, sum_across
+from torchface.ops.processes import process_rank, sum_across
 
 
 @dataclass(frozen=True, eq=False)
 class Stream:
     read: Callable[[], Iterable[Tensor]]
     count: int
-    # If so, `read` gives only this process's share of the `count` rows.
-    sharded: bool = False
+    # With several processes, how many of the `count` rows each one's `read` gives. None has no rows.
+    shares: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return self.count
@@ -22,9 +22,13 @@ class Stream:
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self.read())
 
+    @property
+    def sharded(self) -> bool:
+        return len(self.shares) > 1
+
     def positioned(self) -> Iterator[tuple[slice, Tensor]]:
         """Each batch with its place among all the rows."""
-        start = own_share(self.count).start if self.sharded else 0
+        start = sum(self.shares[: process_rank()])
         for batch in self:
             yield slice(start, start + len(batch)), batch
             start += len(batch)
@@ -64,7 +68,11 @@ def map_rows(function: Callable[[Tensor], Tensor], x: Rows, batch_size: int) -> 
 
 def select_rows(x: Rows, keep: Tensor) -> Rows:
     """The rows at which the mask `keep`, on the CPU, is true."""
-    if isinstance(x, Stream) and not x.sharded:
-        parts = lambda: (batch[keep[place]] for place, batch in x.positioned() if keep[place].any())  # noqa: E731
-        return Stream(parts, int(keep.sum()))
-    return collect(x)[keep]
+    if isinstance(x, Tensor):
+        return x[keep]
+    shares = tuple(int(part.sum()) for part in keep.split(list(x.shares or [x.count])))
+    if not all(shares):
+        return collect(x)[keep]
+    return Stream(
+        lambda: (batch[keep[place]] for place, batch in x.positioned() if keep[place].any()), sum(shares), shares
+    )

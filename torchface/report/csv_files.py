@@ -34,7 +34,7 @@ def write_predictions(path: Path, result: Result) -> None:
                 *(column.tolist() for column in columns), strict=True
             ):
                 yield [
-                    result.sources[sample],
+                    result.samples[sample].source,
                     result.classes[truth],
                     "" if predicted == NOBODY else result.classes[predicted],
                     int(truth == predicted),

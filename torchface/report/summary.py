@@ -106,8 +106,8 @@ def config_text(result: Result, portable: bool = False) -> str | None:
     """The config that repeats the run. `portable` cuts each path to its last part, for showing to others."""
     if result.config is None:
         return None
-    config = result.config.model_copy(update={"data": result.config.data.absolute()})
-    values = config.resolved()
+    data, split = result.config.data, result.config.split
+    values = result.config.model_copy(update={"data": data.absolute(), "split": split and split.absolute()}).resolved()
     if result.own_stages:
         values |= {
             "features": [specs.describe(stage) for stage in result.model.features],

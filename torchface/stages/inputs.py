@@ -70,10 +70,17 @@ def _batches(x: Any, y: Any, device: torch.device, labelled: bool) -> Iterator[B
         pairs = ((batch, y[place] if labelled else None) for place, batch in x.positioned())
     elif not is_batched(x):
         pairs = [(x, y)]
+    columns: dict[int, int] = {}
     for pair in pairs:
         rows, labels = (*pair, None)[:2] if isinstance(pair, tuple | list) else (pair, None)
         rows = training_rows(rows, device, keep_uint8=True)
-        yield rows, training_labels(labels, len(rows), rows.device) if labelled else None
+        labels = training_labels(labels, len(rows), rows.device) if labelled else None
+        if labels is not None and not isinstance(x, Stream):  # a stream's labels count from 0 already
+            present, places = labels.unique(return_inverse=True)
+            labels = torch.tensor([columns.setdefault(label, len(columns)) for label in present.tolist()]).to(labels)[
+                places
+            ]
+        yield rows, labels
 
 
 def summarise(x: Any, y: Any, device: torch.device, labelled: bool, precise: bool) -> tuple[Batch | Moments, Tensor]:

@@ -4,14 +4,13 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from torchface import model_file
 from torchface.classifiers.knn import KNN
 from torchface.config import specs
 from torchface.config.schema import Config, load_config
@@ -20,10 +19,11 @@ from torchface.data.images import DamagedImageError
 from torchface.data.pictures import Label, as_label, as_pictures, picture_name, sorted_labels, unpack
 from torchface.data.reading import LEFT_OUT, Found, Reading, content_hashes, in_threads, read_faces
 from torchface.detection.cascade import CascadeCropper
-from torchface.errors import UserError, some, suggest
+from torchface.errors import UserError, some
 from torchface.ops.devices import resolve_device, upload
 from torchface.ops.streams import collect
-from torchface.provenance import Provenance, listed
+from torchface.recognizer import enrolment, saving
+from torchface.recognizer.provenance import Provenance, listed
 from torchface.rejection.calibration import calibrate
 from torchface.rejection.decision import Match, decide
 from torchface.rejection.gate import FaceGate
@@ -35,12 +35,6 @@ from torchface.stages.stage import Examples
 
 DEFAULT_REJECT = RejectSettings()
 PICTURES_AT_ONCE = 256
-
-
-class Enrolment(NamedTuple):
-    is_new: bool
-    added: int  # faces; those that the model already had are not added again
-    resembles: list[Label]  # other people whom the faces would have been taken for
 
 
 def framing_for(settings: ImageSettings) -> Framing:
@@ -109,7 +103,7 @@ class Recognizer(nn.Module):
         if len(given) != len(pictures) or not given:
             raise UserError(f"fit takes one label for each image; got {len(pictures)} images and {len(given)} labels.")
         framing = framing_for(self.image).sized_for(pictures[index] for index in spread(len(pictures)))
-        pixels, kept = self._learnable(pictures, framing)
+        pixels, kept = self.learnable_faces(pictures, framing)
         names = sorted_labels(given[index] for index in kept)
         if lost := set(given) - set(names):
             raise UserError(
@@ -145,7 +139,7 @@ class Recognizer(nn.Module):
             raise UserError(f"Cannot read {some(problems)}.")
         return reading
 
-    def _learnable(self, pictures: Any, framing: Framing) -> tuple[Tensor, list[int]]:
+    def learnable_faces(self, pictures: Any, framing: Framing) -> tuple[Tensor, list[int]]:
         """The faces that are surely their picture's subject, and the indices of those pictures."""
         reading = self._read(pictures, framing)
         usable = reading.found <= Found.SUBJECT
@@ -241,119 +235,23 @@ class Recognizer(nn.Module):
             **dict(self.reject or {}) | {key: value for key, value in changes.items() if value is not None}
         )
 
-    # Adding and removing people
+    # Changing and keeping
 
-    @torch.no_grad()
-    def enroll(self, name: Label, images: Any) -> Enrolment:
+    def enroll(self, name: Label, images: Any) -> enrolment.Enrolment:
         """Adds faces to a person, who may be new. The features stay as they were fitted."""
         self._require_fitted()
-        name = as_label(name)
-        pixels, _ = self._learnable(as_pictures(images), self.framing)
-        faces = [Face(face, None) for face in pixels.cpu().numpy()]
-        matches = [match for match in self.identify_faces([[face] for face in faces]) if match.reason != "no_face"]
-        if not matches:
-            raise UserError(f"None of the pictures shows one clear face, so {name} was not enrolled.")
-        if len(matches) < len(faces):
-            warnings.warn(
-                f"{len(faces) - len(matches)} of the pictures do not look like faces, and are left out.", stacklevel=2
-            )
-        resembles = sorted_labels(match.name for match in matches if match.name not in (None, name) and self.people)
-
-        column = self.names.index(name) if name in self.names else len(self.names)
-        hashes, trained = content_hashes(pixels), self.provenance.trained
-        known = set(trained[trained[:, 1] == column, 0].tolist())
-        fresh = list({own: match.image for match in matches if (own := int(hashes[match.image])) not in known}.values())
-        if fresh:
-            self.classifier.add(self.classifier.fed(self.features(upload(pixels[fresh], self.device))), column)
-            self.provenance.trained = torch.cat([trained, listed(hashes[fresh], torch.full((len(fresh),), column))])
-        is_new = column == len(self.names)
-        self._rename([*self.names, name] if is_new else self.names)
-        if resembles:
-            warnings.warn(
-                f"The faces enrolled as {name} also match {some(resembles)}. Check that they are different people.",
-                stacklevel=2,
-            )
-        return Enrolment(is_new, len(fresh), resembles)
+        return enrolment.enroll(self, name, images)
 
     def forget(self, name: Label) -> None:
         """Removes a person's name, templates and image hashes. What the features learned from everyone remains."""
         self._require_fitted()
-        if name not in self.names:
-            raise UserError(f"The model knows nobody named {name}. {suggest(name, map(str, self.names))}")
-        if len(self.names) == 1:
-            raise UserError(f"{name} is the only person in the model. Delete the model instead.")
-        column = self.names.index(name)
-        self.classifier.remove(column)
-        self.provenance.remove(column)
-        self._rename(self.names[:column] + self.names[column + 1 :])
-
-    def _rename(self, names: list[Label]) -> None:
-        self.names = names
-        self.classifier.classes = torch.arange(len(names), device=self.device)
-
-    # Saving
+        enrolment.forget(self, name)
 
     def save(self, path: str | Path) -> None:
         self._require_fitted()
-        settings = {
-            "features": [specs.describe(stage) for stage in self.features],
-            "classifier": specs.describe(self.classifier),
-            "image": self.framing.settings.model_dump(),
-            "reject": self.reject and self.reject.model_dump(),
-            "people": self.people,
-            "names": self.names,
-            "tail": self.tail and self.tail.model_dump(),
-            "calibrated_on": self.calibrated_on,
-            "test_source": self.provenance.test_source,
-        }
-        hashes = {"provenance.trained": self.provenance.trained, "provenance.tested": self.provenance.tested}
-        model_file.write(path, self.state_dict() | hashes, settings)
+        saving.save(self, path)
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device = "auto", modules: Iterable[nn.Module] = ()) -> Self:
         """`path` is a model file or a run folder. A model that holds modules of your own needs them again, in order."""
-        device, modules = resolve_device(device), list(modules)
-        tensors, settings = model_file.read(path)
-        try:
-            chain = [*settings["features"], settings["classifier"]]
-            needed = [own["type"] for _, kind, own in specs.walk(chain) if kind == specs.OWN_MODULE]
-        except Exception:
-            raise model_file.damaged(model_file.locate(path)) from None
-        if len(needed) != len(modules):
-            raise UserError(
-                f"This model holds {len(needed)} modules of your own ({some(needed) or 'none'}), whose code is not "
-                "saved. Pass just those, in Python: Recognizer.load(path, modules=[...])."
-            )
-        try:
-            return cls._restored(chain, tensors, settings, modules, device)
-        except Exception as error:  # wrong settings or shapes raise all kinds
-            if modules:
-                raise UserError(f"The modules given do not fit the saved ones ({some(needed)}): {error}") from None
-            if isinstance(error, torch.OutOfMemoryError):
-                raise
-            raise model_file.damaged(model_file.locate(path)) from error
-
-    @classmethod
-    def _restored(
-        cls,
-        chain: list[specs.Spec],
-        tensors: dict[str, Tensor],
-        settings: dict[str, Any],
-        modules: list[nn.Module],
-        device: torch.device,
-    ) -> Self:
-        own = iter(modules)
-        stages: list[Any] = [specs.build(spec, modules=own) for spec in chain]
-        model = cls(
-            stages[:-1], stages[-1], image=settings["image"], reject=settings["reject"], people=bool(settings["people"])
-        )
-        model.names = [as_label(name) for name in settings["names"]]
-        model.tail = StrangerTail(**settings["tail"]) if settings["tail"] is not None else None
-        model.calibrated_on = int(settings["calibrated_on"])
-        trained, tested = (tensors.pop(f"provenance.{name}").view(-1, 2) for name in ("trained", "tested"))
-        model.provenance = Provenance(trained, tested, dict(settings["test_source"]))
-        model.load_state_dict(tensors)
-        scores, _ = model.to(device).score([Face(np.zeros(model.framing.shape, np.uint8), None)])
-        if scores.shape != (1, len(model.names)) or not scores.isfinite().all():
-            raise ValueError("the tensors do not fit the names")
-        return model
+        return saving.load(cls, path, device, modules)

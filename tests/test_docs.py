@@ -1,0 +1,74 @@
+"""The manual's examples run, and its reference is complete."""
+
+import re
+import shlex
+
+import pytest
+
+from tests.helpers import ROOT, write_people
+from tests.test_photos import NAMES, scene
+from torchface import run_experiment, write_run
+from torchface.config import yaml_text
+from torchface.config.registry import STAGES
+from torchface.config.schema import Config, load_config, shipped_configs
+from torchface.detection.frames import VideoWriter
+from torchface.report import run_folder
+from torchface.stages.stage import parameter_names
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def examples_folder(tmp_path, people, orl, monkeypatch):
+    """The files that the examples speak of."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+    for name, person in {**NAMES, "../new_photos": 25}.items():
+        (tmp_path / "album" / name).mkdir(parents=True)
+        for number in range(2):
+            scene((orl[person, number], (100, 60))).save(tmp_path / "album" / name / f"{number}.jpg")
+    scene((orl[0, 5], (50, 50))).save("party.jpg")
+    writer = VideoWriter(tmp_path / "clip.mp4", 30, (320, 240))
+    writer.write(scene((orl[0, 5], (50, 50))))
+    writer.close()
+    write_people(tmp_path / "more_photos", {"Ada": orl[0, 6:]})
+    (tmp_path / "table.csv").write_text("a,b\n1,5\n2,3\n4,4\n")
+    write_run(run_experiment({"data": {"path": people}, "split": {"test": [1]}, "reject": None}), "runs/people")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, examples_folder, cli):
+    namespace = {}
+    for code in blocks(page, "python"):
+        exec(code, namespace)
+    for text in blocks(page, "yaml"):
+        assert run_experiment(yaml_text.parse(text, page.name) | {"reject": None}).accuracy > 0.8
+    for line in "".join(blocks(page, "sh")).splitlines():
+        if command := re.match(r"(?:torchface|python (train|evaluate)\.py)(.*)", line):
+            assert cli(*filter(None, [command[1]]), *shlex.split(command[2], comments=True)).out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_every_setting_stage_and_config_is_documented():
+    reference = (ROOT / "docs/config.md").read_text("utf-8")
+    sections = load_config({"split": {"test": 1}}).model_dump(exclude={"classifier"})
+    keys = [f"{name}.{key}" for name, section in sections.items() if isinstance(section, dict) for key in section]
+    assert [key for key in [*keys, *Config.model_fields] if f"`{key}" not in reference] == []
+    for kind, stage in STAGES.items():
+        (row,) = re.findall(rf"^\| `{kind}` \|.*", reference, re.MULTILINE)
+        assert [name for name in parameter_names(stage.__init__) if f"`{name}`" not in row] == []
+    methods = (ROOT / "docs/methods.md").read_text("utf-8")
+    assert [name for name in shipped_configs() if f"`{name}" not in methods] == []

@@ -1,0 +1,1 @@
+"""Stages with their framing, names and thresholds."""
