@@ -62,6 +62,21 @@ def lfw_files(count, low=10, high=10**6):
     return [part for side in first(count)(dataset) for part in (files[side & kept].tolist(), labels[side & kept])]
 
 
+def households(device):
+    train, labels, test, truth = lfw_files(8)
+    strangers, named, let_in = lfw_files(1, 3, 4)[0], [], []
+    for home in np.unique(labels)[:33].reshape(-1, 3):
+        model = Recognizer.from_config("photos", device)
+        model.fit(np.array(train)[np.isin(labels, home)].tolist(), labels[np.isin(labels, home)])
+        own = np.isin(truth, home)
+        largest = {match.image: match.name for match in reversed(model.identify(np.array(test)[own].tolist()))}
+        named += [largest[index] == label for index, label in enumerate(truth[own])]
+        let_in += [match.name is not None for match in model.identify(strangers) if match.box]
+    return (
+        f"11 LFW households of 3, with 8 photos each, at 1%: {np.mean(named):.1%} named, {np.mean(let_in):.1%} let in."
+    )
+
+
 def main(device, only):
     warnings.simplefilter("ignore")
     header("Protocol", "Uncropped photos", "Turned, scaled and pasted into 640x480")
@@ -81,6 +96,9 @@ def main(device, only):
                     for images in (test, scenes(test))
                 ),
             )
+
+    if re.search(only, "households"):
+        print(f"\n{households(device)}")
 
     if re.search(only, "video"):
         train, labels, _, _ = lfw_files(5)

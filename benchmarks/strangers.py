@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -35,25 +36,29 @@ def at_both_rates(name, cases):
     row(name, *(report(results) for results in tallies.values()))
 
 
-def fifths(config, device, trial):
+def fifths(config, device, trial, enrol_a_fifth=False):
     for fifth in range(5):
-        known = trial.labels % 5 != fifth
-        yield (
-            Recognizer.from_config(config, device).fit(trial.train[known], trial.labels[known]),
-            trial.test,
-            trial.truth,
-        )
+        late = (trial.labels % 5 == (fifth + 1) % 5) & enrol_a_fifth
+        known = (trial.labels % 5 != fifth) & ~late
+        model = Recognizer.from_config(config, device).fit(trial.train[known], trial.labels[known])
+        for person in np.unique(trial.labels[late]):
+            model.enroll(person, trial.train[trial.labels == person])
+        yield model, trial.test, trial.truth
 
 
-def homes(config, device, size):
+def homes(config, device, size, enrolled=0):
     (trial,) = trials("orl", {"train": "1-8"})
-    for home in households(size=size):
+    for home in households(size=size + enrolled):
         inside = np.isin(trial.labels, home)
         images, truth = (
             np.concatenate([trial.test, trial.train[~inside]]),
             np.concatenate([trial.truth, trial.labels[~inside]]),
         )
-        yield Recognizer.from_config(config, device).fit(trial.train[inside], trial.labels[inside]), images, truth
+        first = np.isin(trial.labels, home[:size])
+        model = Recognizer.from_config(config, device).fit(trial.train[first], trial.labels[first])
+        for person in home[size:]:
+            model.enroll(person, trial.train[trial.labels == person])
+        yield model, images, truth
 
 
 def non_faces():
@@ -95,10 +100,17 @@ def main(device, only):
     cases = {
         "`robust`, ORL": lambda: fifths("robust", device, orl),
         "`robust`, AR, another day": lambda: fifths("robust", device, ar),
+        "`robust`, AR, another day, with a fifth enrolled later": lambda: fifths("robust", device, ar, True),
         **{f"`robust`, 20 households of {size}": lambda size=size: homes("robust", device, size) for size in (3, 2, 1)},
         **{
             f"`{name}`, ORL": lambda name=name: fifths(name, device, orl)
             for name in ("ar_pca_knn", "ar_pca_lda", "orl_pca_bp", "ar_pca_rbf")
+        },
+        **{
+            f"`robust`, 20 households of {size}, with {more} more enrolled": partial(
+                homes, "robust", device, size, more
+            )
+            for size, more in ((3, 1), (3, 3), (1, 2))
         },
         "`unit_length`, `knn`, 20 households of 3": lambda: homes({"features": ["unit_length"]}, device, 3),
     }

@@ -14,5 +14,5 @@ features:
         - codes
         - wccn: {bands: 4, rank: 128}
 classifier:
-  centroid: {metric: cosine}
-reject: {false_accept_rate: 0.01, stranger_spread: 0.044}
+  centroid: {metric: cosine, newcomer_weight: 0.5}
+reject: {false_accept_rate: 0.01, stranger_spread: 0.032}

@@ -18,5 +18,5 @@ features:
         - wccn: {between: 0}
         - unit_length: {weight: 0.1}
 classifier:
-  centroid: {metric: cosine}
+  centroid: {metric: cosine, newcomer_weight: 0.5}
 reject: {false_accept_rate: 0.01, stranger_spread: 0.044}

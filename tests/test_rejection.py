@@ -48,6 +48,17 @@ def test_households(orl):
     assert "3 people cannot support" in model.threshold_note
 
 
+def test_strangers_do_not_pass_for_a_newcomer(orl):
+    named, let_in = [], []
+    for home in np.random.default_rng(1).permutation(40)[:20].reshape(4, 5):
+        model = Recognizer.from_config("robust", "cpu").fit(flat(orl[home[:3], :8]), home[:3].repeat(8))
+        for person in home[3:]:
+            assert model.enroll(person, orl[person, :8]).added == 8
+        named.append(names(model, orl[home, 8:]) == home.repeat(2))
+        let_in.append(names(model, np.delete(orl, home, 0)[:, ::3]) >= 0)
+    assert np.mean(named) >= 0.9 and np.mean(let_in) <= 0.02
+
+
 def non_faces():
     rng = np.random.default_rng(0)
     noise = [Image.fromarray(rng.integers(0, 256, (grain, grain), dtype=np.uint8)) for grain in [4, 8, 20, 100] * 5]

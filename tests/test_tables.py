@@ -76,6 +76,11 @@ def test_what_cannot_be_read_is_named(read, text, message):
         read(text)
 
 
+def test_a_total_is_no_sample(read):
+    with pytest.warns(UserWarning, match="line 5"):
+        assert read(CLEAN + "Total,4.875,1187.5\n").values.tolist() == VALUES
+
+
 def test_options_settle_what_is_ambiguous(read):
     assert read("a;b\n1,234;5\n2,345;6\n", decimal=",").values[0, 0] == 1.234
     assert read("2019,2020,2021\n5,3,4\n8,1,2\n", header=True).columns == ["2019", "2020", "2021"]

@@ -1,6 +1,7 @@
 """Users' text, kept as text wherever it is shown."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 # Control characters, lone surrogates, and the marks that reverse the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -30,3 +31,17 @@ def markdown_block(lines: list[str]) -> str:
 
 def percent(share: float) -> str:
     return f"{100 * share:.1f}%"
+
+
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> list[str]:
+    """Aligned columns, never cut or wrapped. The first `text_columns` are flush left."""
+    from rich.cells import cell_len
+
+    cells = [list(map(printable, row)) for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def padded(column: int, text: str) -> str:
+        room = " " * (widths[column] - cell_len(text))
+        return text + room if column < text_columns else room + text
+
+    return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells]

@@ -8,44 +8,68 @@ from torch import Tensor
 
 from torchface.ops.neighbors import class_distances
 from torchface.ops.products import class_sums, inner
-from torchface.settings import checked
+from torchface.settings import Share, checked
 from torchface.stages.classifier import Classifier, without_row
+
+# Features fitted to this many classes treat a newcomer like any of them. Fitted to one, they shrink nobody.
+ENOUGH_CLASSES = 70
 
 
 class NearestCentroid(Classifier):
     """A class's score is minus the distance to its mean, or the cosine with it.
 
     With two classes on one axis, this is the rule that decides by the midpoint of their means.
+
+    Features that are fitted to some people make all others look alike, so strangers would pass for a newcomer. With
+    `newcomer_weight`, cosines with enrolled classes are taken about the mean that the features would have had with
+    them, and are multiplied by it, as fitting would have shrunk their directions too.
     """
 
     centroids: Tensor
     counts: Tensor
+    enrolled: Tensor  # 1 for each class that was added after `fit`
+    fitted_classes: Tensor
 
     @checked
-    def __init__(self, metric: Literal["euclidean", "cosine"] = "euclidean") -> None:
+    def __init__(
+        self, metric: Literal["euclidean", "cosine"] = "euclidean", newcomer_weight: Share | None = None
+    ) -> None:
         super().__init__()
         self.metric = metric
-        self.learns("centroids", "counts")
+        self.newcomer_weight = newcomer_weight
+        self.learns("centroids", "counts", "enrolled", "fitted_classes")
 
     def fit(self, x: Any, y: Any = None) -> Self:
         x, columns = self.training_set(x, y)
         self.counts = class_sums(x.new_ones((len(x), 1)), columns, len(self.classes))
         self.centroids = class_sums(x, columns, len(self.classes)).div_(self.counts)
+        self.enrolled, self.fitted_classes = torch.zeros_like(self.counts), x.new_full((1,), len(self.classes))
         return self
 
     def forward(self, x: Any) -> Tensor:
         x, count = self.queries(x, self.centroids), len(self.centroids)
         if self.metric == "euclidean":
             return -class_distances(x, self.centroids, torch.arange(count, device=x.device), count)
-        lengths = x.norm(dim=1, keepdim=True) * self.centroids.norm(dim=1)
-        return inner(x, self.centroids) / lengths.clamp(min=torch.finfo(x.dtype).tiny)
+        scores = _cosines(x, self.centroids)
+        if self.newcomer_weight is None or not self.enrolled.any():
+            return scores
+        center = self.enrolled.T @ self.centroids / (self.fitted_classes + self.enrolled.sum())
+        fading = (self.fitted_classes / ENOUGH_CLASSES).clamp(max=1).masked_fill(self.fitted_classes == 1, 1)
+        weight = self.newcomer_weight + (1 - self.newcomer_weight) * fading
+        return torch.where(self.enrolled.T > 0, weight * _cosines(x - center, self.centroids - center), scores)
 
     def add(self, x: Tensor, column: int) -> None:
         x = self.queries(x, self.centroids)
         room = (0, 0, 0, int(column == len(self.centroids)))
         self.centroids, self.counts = F.pad(self.centroids, room), F.pad(self.counts, room)
+        self.enrolled = F.pad(self.enrolled, room, value=1)
         self.counts[column] += len(x)
         self.centroids[column] += (x - self.centroids[column]).sum(0) / self.counts[column]
 
     def remove(self, column: int) -> None:
         self.centroids, self.counts = without_row(self.centroids, column), without_row(self.counts, column)
+        self.enrolled = without_row(self.enrolled, column)
+
+
+def _cosines(a: Tensor, b: Tensor) -> Tensor:
+    return inner(a, b) / (a.norm(dim=1, keepdim=True) * b.norm(dim=1)).clamp(min=torch.finfo(a.dtype).tiny)

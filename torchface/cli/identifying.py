@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from torchface.cli.terminal import say, table_lines, tell
+from torchface.cli.terminal import say, tell
 from torchface.data.files import suffix, walk
 from torchface.data.framing import Face
 from torchface.data.images import IMAGE_SUFFIXES, DamagedImageError, as_image, decode, is_image
@@ -21,6 +21,7 @@ from torchface.progress import track
 from torchface.recognizer.model import PICTURES_AT_ONCE, Recognizer
 from torchface.rejection.decision import Match
 from torchface.report.output_folder import staged
+from torchface.text import table_lines
 from torchface.video import follow
 
 

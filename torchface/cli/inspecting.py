@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from torchface.cli.options import Device, Out, Overwrite, Settings, overrides
-from torchface.cli.terminal import say, table_lines, tell
+from torchface.cli.terminal import say, tell
 from torchface.errors import UserError, counted, some
-from torchface.text import percent
+from torchface.text import percent, table_lines
 
 
 def check(

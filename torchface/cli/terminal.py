@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
@@ -32,20 +32,6 @@ def command_line(words: Sequence[object]) -> str:
     """Quoted for this system's shell."""
     texts = list(map(str, words))
     return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
-
-
-def table_lines(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> list[str]:
-    """Aligned columns, never cut or wrapped. The first `text_columns` are flush left."""
-    from rich.cells import cell_len
-
-    cells = [list(map(printable, row)) for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-
-    def padded(column: int, text: str) -> str:
-        room = " " * (widths[column] - cell_len(text))
-        return text + room if column < text_columns else room + text
-
-    return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells]
 
 
 class _Progress:

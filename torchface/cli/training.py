@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from torchface.cli.options import Device, Model, Out, Overwrite, Settings, SkipDamaged, overrides
-from torchface.cli.terminal import command_line, say, table_lines, tell
+from torchface.cli.terminal import command_line, say, tell
 from torchface.errors import UserError, some
 
 if TYPE_CHECKING:
@@ -99,18 +99,6 @@ def _finish(result: "Result", out: Path | None, overwrite: bool, name: str) -> N
         tell(f"Note: {note}{': ' + some(items, 3) if items else ''}".rstrip(".") + ".")
     say(summary.data_sentence(result), "")
     if result.grid:
-        table = GridTable.of(result.grid)
-        rows = [
-            [
-                label,
-                *(
-                    table.cell_text(row, column) + ("*" if (row, column) == table.marked else " ")
-                    for column in range(len(table.columns))
-                ),
-            ]
-            for row, label in enumerate(table.rows)
-        ]
-        corner = " \\ ".join(filter(None, (table.row_axis, table.column_axis)))
-        say(*table_lines([corner, *(f"{column} " for column in table.columns)], rows), table.caption, "")
+        say(*GridTable.of(result.grid).lines(), "")
     say(summary.accuracy_sentence(result), *summary.further_sentences(result), "")
     say(f"Report:      {out / 'report.html'}", f"TensorBoard: {command_line(['tensorboard', '--logdir', out])}")

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,6 +33,7 @@ _MISSING = {
     "#div/0!",
     "#value!",
 }
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _SPACING = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "'": " ", "’": " "})
 
 
@@ -72,6 +74,8 @@ def read_csv_table(
     except csv.Error as error:
         raise UserError(f"{path} is not a CSV table: {error}.") from None
     names, rows = _split_header(path, rows, header)
+    while len(rows) > 1 and _SUMMARY.fullmatch(title := next(filter(None, rows[-1].cells))):
+        warnings.warn(f"{path}: line {rows.pop().line} ({title}) sums the table up, so it is left out.", stacklevel=2)
     if unknown := [name for name in labels if name not in names]:
         raise UserError(f"--label: {path} has no column {unknown[0]}. {suggest(unknown[0], names)}")
 

@@ -62,7 +62,7 @@ class ICA(Stage):
         return (rotation * signs)[sources.pow(4).sum(1).argsort(descending=True, stable=True)]
 
     def forward(self, x: Any) -> Tensor:
-        return inner(self.rows_like(x, self.mean) - self.mean, self.basis)
+        return inner(self.centred(x, self.mean), self.basis)
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

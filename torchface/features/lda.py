@@ -93,7 +93,7 @@ class LDA(Stage):
         return self.limit("components", self.components or available, available, f"these classes give only {available}")
 
     def forward(self, x: Any) -> Tensor:
-        return inner(self.rows_like(x, self.mean) - self.mean, self.basis)
+        return inner(self.centred(x, self.mean), self.basis)
 
 
 def _from_moments(moments: Moments) -> _Scatter:

@@ -53,8 +53,7 @@ class PCA(Stage):
         return self
 
     def forward(self, x: Any) -> Tensor:
-        mean = self.mean
-        scores = inner(self.rows_like(x, mean) - mean, self.basis)
+        scores = inner(self.centred(x, self.mean), self.basis)
         return scores * self.eigenvalues.rsqrt() if self.whiten else scores
 
     def reconstruct(self, z: Any) -> Tensor:

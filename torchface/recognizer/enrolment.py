@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from torchface.data.framing import Face
 from torchface.data.pictures import Label, as_label, as_pictures, sorted_labels
 from torchface.data.reading import content_hashes
 from torchface.errors import UserError, some, suggest
@@ -26,22 +25,25 @@ class Enrolment(NamedTuple):
 def enroll(model: "Recognizer", name: Label, images: Any) -> Enrolment:
     name = as_label(name)
     pixels, _ = model.learnable_faces(as_pictures(images), model.framing)
-    faces = [Face(face, None) for face in pixels.cpu().numpy()]
-    matches = [match for match in model.identify_faces([[face] for face in faces]) if match.reason != "no_face"]
-    if not matches:
+    offered = len(pixels)
+    pixels = upload(pixels, model.device)
+    pixels = pixels[model.gate(pixels, lenient=True)] if offered else pixels
+    if not len(pixels):
         raise UserError(f"None of the pictures shows one clear face, so {name} was not enrolled.")
-    if len(matches) < len(faces):
+    if len(pixels) < offered:
         warnings.warn(
-            f"{len(faces) - len(matches)} of the pictures do not look like faces, and are left out.", stacklevel=4
+            f"{offered - len(pixels)} of the pictures do not look like faces, and are left out.", stacklevel=4
         )
+    matches = model.decide(model(pixels), [True] * len(pixels), [(0, None)] * len(pixels))
     resembles = sorted_labels(match.name for match in matches if match.name not in (None, name) and model.people)
 
     column = model.names.index(name) if name in model.names else len(model.names)
     hashes, trained = content_hashes(pixels), model.provenance.trained
     known = set(trained[trained[:, 1] == column, 0].tolist())
-    fresh = list({own: match.image for match in matches if (own := int(hashes[match.image])) not in known}.values())
+    fresh = list({content: index for index, content in enumerate(hashes.tolist()) if content not in known}.values())
     if fresh:
-        model.classifier.add(model.classifier.fed(model.features(upload(pixels[fresh], model.device))), column)
+        model.classifier.add(model.classifier.fed(model.features(pixels[fresh])), column)
+        model.gate.admit(pixels)
         model.provenance.trained = torch.cat([trained, listed(hashes[fresh], torch.full((len(fresh),), column))])
     is_new = column == len(model.names)
     _rename(model, [*model.names, name] if is_new else model.names)

@@ -26,7 +26,8 @@ def calibrate(features: Chain, classifier: Classifier, data: Examples, settings:
     y = data.y.cpu()
     people = int(y.max()) + 1
     if people < MIN_PEOPLE:
-        return None if settings.stranger_spread else _with_few_people(features, classifier, data, people)
+        is_known = settings.stranger_spread and (people > 1 or len(y) == 1)
+        return None if is_known else _with_few_people(features, classifier, data, people)
 
     # People are dealt in order of appearance, so that their names play no part.
     first_seen = torch.full((people,), len(y)).scatter_reduce_(0, y, torch.arange(len(y)), "amin")

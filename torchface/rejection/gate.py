@@ -22,8 +22,8 @@ RIDGE = 3.0
 ROUNDS = 4
 # Below this deviation, with white at 1, a picture is blank.
 MIN_CONTRAST = 0.002
-# What a detector has already taken for a face gets the benefit of the doubt.
-DETECTED_BAR = -0.6
+# What a detector, or someone enrolling it, has already taken for a face gets the benefit of the doubt.
+LENIENT_BAR = -0.6
 
 
 class FaceGate(ImageStage):
@@ -44,6 +44,8 @@ class FaceGate(ImageStage):
     def learn(self, data: Examples) -> None:
         count = len(data.y)
         self.fit(collect(select_rows(data.x, torch.arange(count) % -(-count // SAMPLE) == 0)))
+        # A few people show little of how faces vary, so the fewer they are, the lower the bar.
+        self.weight[-1] += 0.9 / max(int(data.y.max()) + 1, count / 20) ** 0.75
 
     def fit(self, x: Any, y: Any = None) -> Self:
         faces = self._small(as_tensor(x, self.device))
@@ -68,11 +70,16 @@ class FaceGate(ImageStage):
             x = x[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
         return F.interpolate(self.grey_images(x), (SIDE, SIDE), mode="bilinear", antialias=True)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, lenient: bool = False) -> Tensor:
         small = self._small(x)
         has_contrast = small.flatten(1).std(1) > MIN_CONTRAST
-        bar = DETECTED_BAR if self.detected else 0
+        bar = LENIENT_BAR if lenient or self.detected else 0
         return has_contrast & (_describe(small) @ self.weight > bar) if self.weight.numel() else has_contrast
+
+    def admit(self, x: Tensor) -> None:
+        """Lowers the bar, if need be, so that faces like these pass."""
+        if self.weight.numel() and not self.detected:
+            self.weight[-1] += (0.2 - (_describe(self._small(x)) @ self.weight).median()).clamp(min=0)
 
 
 def _describe(x: Tensor) -> Tensor:

@@ -10,5 +10,5 @@ class RejectSettings(Section):
     # The least lead of the best score over the second.
     margin: NonNegative = 0
     folds: Count = Field(10, ge=2, le=100)
-    # The deviation of a stranger's score against one person, for a recipe in which it is known beforehand.
+    # The deviation of a stranger's cosine with one person, for a recipe in which it is known beforehand.
     stranger_spread: Positive | None = None

@@ -17,8 +17,8 @@ TAIL, TAIL_START, TAIL_EXCESS = 0.25, 0.6745, 0.5966
 CONFIDENCE = 1.645
 # With few people, the threshold for this rate lies this far from the wrong person's typical score to the right one's.
 FEW_PEOPLE_RATE, FEW_PEOPLE_SHARE = 0.01, 0.7
-# With one person there is nobody to contrast with, and strangers' scores spread this many times wider.
-LONE_SPREAD = 2.85
+# With one person there is nobody to contrast with, and strangers' cosines spread at least this wide.
+LONE_SPREAD = 0.125
 
 
 def _deviations(rate: float, chances: float = 1) -> float:
@@ -64,7 +64,7 @@ def threshold(settings: RejectSettings, tail: StrangerTail | None, people: int, 
     if tail and rate < 1:
         bounds.append(tail.threshold(rate, people))
     if settings.stranger_spread and rate < 1:
-        bounds.append(settings.stranger_spread * (LONE_SPREAD if trained_on == 1 else 1) * _deviations(rate, people))
+        bounds.append(max(settings.stranger_spread, LONE_SPREAD * (trained_on == 1)) * _deviations(rate, people))
     return max(bounds)
 
 

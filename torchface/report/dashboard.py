@@ -51,7 +51,9 @@ def write_dashboard(folder: Path, result: Result, pictures: list[Picture]) -> No
             writer.add_scalar("bp/loss", loss, epoch)
             writer.add_scalar("bp/accuracy", accuracy, epoch)
         if result.grid:
-            _add_curves(writer, GridTable.of(result.grid))
+            table = GridTable.of(result.grid)
+            _add_curves(writer, table)
+            writer.add_text("grid/table", markdown_block(table.lines()))
         sentences = [
             summary.data_sentence(result),
             summary.accuracy_sentence(result),

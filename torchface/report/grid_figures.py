@@ -1,5 +1,6 @@
 """Figures of the recognition-rate grid."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -84,7 +85,7 @@ def matrix_axes(
 def _heat_map(table: GridTable) -> Axes:
     rows, columns = ([legible(text, 40) for text in texts] for texts in (table.rows, table.columns))
     cell = (
-        max(0.52, min(1.6, 0.1 + 0.08 * max(map(width_of, columns))) * (len(columns) <= 8)),
+        max(0.48, min(1.6, 0.1 + 0.08 * max(map(width_of, columns))) * (len(columns) <= 8)),
         max(0.42, 1.3 / len(rows)),
     )
     axes = matrix_axes(
@@ -101,7 +102,13 @@ def _heat_map(table: GridTable) -> Axes:
         for (row, column), rate in np.ndenumerate(table.rates):
             ink = "white" if rate <= middle else "black"
             axes.text(
-                column + 0.5, row + 0.5, table.cell_text(row, column), ha="center", va="center", fontsize=9.5, color=ink
+                column + 0.5,
+                row + 0.5,
+                table.cell_text(row, column),
+                ha="center",
+                va="center",
+                fontsize=11.5,
+                color=ink,
             )
     if table.marked:
         axes.add_patch(
@@ -112,12 +119,16 @@ def _heat_map(table: GridTable) -> Axes:
     return axes
 
 
+def _two_lines(text: str, length: int) -> str:
+    return "\n".join(legible(part, length) for part in re.split(r"(?=[=(])", text, maxsplit=1))
+
+
 def _across(axes: Axes, table: GridTable) -> tuple[np.ndarray, np.ndarray]:
     """Where the columns go on the x axis, in rising order, and that order."""
     if table.positions is None:
         axes.set_xticks(
             range(len(table.columns)),
-            [legible(text, 56 // len(table.columns) + 2) for text in table.columns],
+            [_two_lines(text, 60 // len(table.columns) + 3) for text in table.columns],
             fontsize=8.5,
         )
     elif all(isinstance(position, int) for position in table.positions):
@@ -189,6 +200,7 @@ def grid_figures(table: GridTable) -> Iterator[Picture]:
         yield render(
             _mean_curve(table), SECTION, "grid_mean", f"Mean over {row_axis}", "The average of the grid's rows."
         )
+    if len(table.rows) > 1 and table.positions:
         yield render(
             _waterfall(table),
             SECTION,

@@ -8,7 +8,7 @@ import numpy as np
 from torchface.config.schema import without_folders
 from torchface.config.specs import summary
 from torchface.experiment.result import Grid
-from torchface.text import printable
+from torchface.text import printable, table_lines
 
 
 @dataclass
@@ -59,3 +59,15 @@ class GridTable:
     def cell_text(self, row: int, column: int) -> str:
         rate = self.rates[row, column]
         return "–" if np.isnan(rate) else f"{rate:.1f}"
+
+    def lines(self) -> list[str]:
+        """As plain text, with a star for the mark."""
+
+        def cell(row: int, column: int) -> str:
+            return self.cell_text(row, column) + ("*" if (row, column) == self.marked else " ")
+
+        corner = " \\ ".join(filter(None, (self.row_axis, self.column_axis)))
+        rows = (
+            [label, *(cell(row, column) for column in range(len(self.columns)))] for row, label in enumerate(self.rows)
+        )
+        return [*table_lines([corner, *(f"{column} " for column in self.columns)], rows), self.caption]

@@ -49,7 +49,7 @@ def write_table_files(folder: Path, result: TableResult) -> None:
     step = -(-len(points) // MAX_POINTS)
     with styled(kinds):
         figures = {
-            "scree": ("Scree plot", spectrum(result.explained)),
+            "scree": ("Scree plot", spectrum(result.spectrum, len(names))),
             "scatter": ("Scores", scatter(points[::step], groups[::step], kinds.tolist(), axis_names)),
         }
         for name, (title, axes) in figures.items():

@@ -105,7 +105,7 @@ def _then(stage: Stage, inputs: Iterator[Examples], folds: Sequence[Fold], keep_
 class Branches(Nest):
     """Named chains that see the same input, with their outputs joined. Copies made within a branch stay there."""
 
-    def __init__(self, **chains: Iterable[nn.Module]) -> None:
+    def __init__(self, /, **chains: Iterable[nn.Module]) -> None:
         super().__init__()
         if not chains:
             raise SettingError("branches is empty. Give it named lists of stages.")

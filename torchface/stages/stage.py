@@ -19,6 +19,8 @@ from torchface.stages.inputs import as_tensor
 # A mask, on the CPU, over the original rows to learn from; or None for the real fit on all of them.
 Fold = Tensor | None
 
+_NOTHING_YET = torch.empty(0)
+
 
 @dataclass(frozen=True, eq=False)
 class Examples:
@@ -61,6 +63,13 @@ class Stage(nn.Module):
     # What a config calls it, for messages.
     name: str | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A grid makes hundreds of stages, and nn.Module's checks are slow for plain settings.
+        if type(value) in (int, float, str, bool) and name not in self.__dict__.get("_buffers", ()):
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def fit(self, x: Any, y: Any = None) -> Self:
         return self
 
@@ -86,7 +95,7 @@ class Stage(nn.Module):
     def learns(self, *names: str) -> None:
         """Declares the buffers that `fit` fills."""
         for name in names:
-            self._buffers[name] = torch.empty(0)
+            self._buffers[name] = _NOTHING_YET
 
     @property
     def device(self) -> torch.device:
@@ -108,6 +117,11 @@ class Stage(nn.Module):
         if rows.shape[1:] != learned.shape[-1:]:
             raise UserError(f"{type(self).__name__} takes (N, {learned.shape[-1]}) rows; got {tuple(rows.shape)}.")
         return rows.to(learned.device, learned.dtype)
+
+    def centred(self, x: Any, mean: Tensor) -> Tensor:
+        rows = self.rows_like(x, mean)
+        # Pixels have just been copied into floats, and that copy is free to change.
+        return rows.sub_(mean) if type(x) is Tensor and x.dtype == torch.uint8 else rows - mean
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
         # What is learned has the shape and type of the data, which a new stage does not know.
