@@ -276,7 +276,7 @@ def robust(device):
 
 
 def races(scratch):
-    """Name, the least speed-up over the fastest peer, and the race. "Other" rows are shapes that no tuning used."""
+    """Name, the least speed-up over the fastest peer, and the race. "Other" rows are second shapes."""
     yield "The 6 x 16 KNN grid, with its PCA", 15, knn_grid
     shapes = [
         ("orl", 400, (112, 92), 4),

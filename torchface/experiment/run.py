@@ -92,7 +92,7 @@ def run_experiment(
         accuracy = _other_setups(cells, set(here), study)
         accuracy[here] = tests.rates[:-1]
         marked = next((index for index in here if _same_model(cells[index], variants[saved.own])), None)
-        result.grid = _grid(config, accuracy, marked, cells)
+        result.grid = _grid(study, accuracy, marked, cells)
         result.notes |= notes.blank_cells(accuracy, tests.first.tree, len(here))
 
     shown, split = (tests.first, study.splits[0]) if tests else (saved, Split(study.learnable, study.learnable))
@@ -191,9 +191,11 @@ def _for_recognizer(config: Config, recognizer: Recognizer) -> Config:
     return config.model_copy(update=changes)
 
 
-def _grid(config: Config, accuracy: np.ndarray, marked: int | None, cells: list[Config]) -> Grid:
+def _grid(study: Study, accuracy: np.ndarray, marked: int | None, cells: list[Config]) -> Grid:
+    config = study.config
     shape = tuple(map(len, config.grid.values()))
-    classifiers = {repr(cell.classifier): cell.classifier for cell in cells}.values()
-    rules = dict.fromkeys(rule for spec in classifiers if (rule := specs.build(spec).rule))
+    distinct = {repr(cell.classifier): cell.classifier for cell in cells}.values()
+    classifiers = [study.template.classifier] if study.template else map(specs.build, distinct)
+    rules = dict.fromkeys(classifier.rule for classifier in classifiers if classifier.rule)
     place = None if marked is None else tuple(int(index) for index in np.unravel_index(marked, shape))
     return Grid(config.grid, accuracy.reshape(shape), place, list(rules))
