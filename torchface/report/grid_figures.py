@@ -104,7 +104,7 @@ def _heat_map(table: GridTable) -> Axes:
             axes.text(
                 column + 0.5,
                 row + 0.5,
-                table.cell_text(row, column),
+                table.cell_text(row, column).replace("100.0", "100"),
                 ha="center",
                 va="center",
                 fontsize=11.5,
