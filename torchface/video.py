@@ -20,6 +20,8 @@ from torchface.rejection.decision import Match
 SMOOTHING = 0.25
 # A named face keeps its name through this many frames under the threshold, while that name still scores best.
 GRACE_FRAMES = 8
+# A score that falls in one frame by this share of its lead over the other classes is not the same face's.
+MAX_FALL = 1 / 3
 
 
 @dataclass
@@ -72,9 +74,10 @@ def _remember(memory: _Memory | None, scores: Tensor, threshold: float) -> _Memo
 def _is_another_person(running: Tensor, scores: Tensor, threshold: float) -> bool:
     """After a cut, someone else may stand in the same place, and must not inherit the name."""
     leader = running.argmax()
-    if scores.argmax() != leader and scores.max() >= threshold > scores[leader]:
-        return True
-    return bool(running[leader] >= threshold > scores[leader] + (running[leader] - running.min()) / 2)
+    others = (running.sum() - running[leader]) / (len(running) - 1) if len(running) > 1 else running[leader]
+    has_fallen = running[leader] - scores[leader] > MAX_FALL * (running[leader] - others)
+    is_overtaken = scores.max() >= threshold
+    return bool(scores[leader] < threshold and (has_fallen or is_overtaken))
 
 
 def _steadied(match: Match, memory: _Memory) -> Match:
