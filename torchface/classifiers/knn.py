@@ -73,21 +73,22 @@ class KNN(GalleryClassifier):
         indices = nearest(queries, self.gallery, self.k, self._p)[1]
         return self._in_metric(distances_to(queries, self.gallery, indices, self._p)), indices
 
-    def _winners(self, queries: Any) -> Tensor:
+    def _winners(self, queries: Tensor) -> Tensor:
         """The winning column for each k up to this one: (N, k)."""
-        voters = self.columns[nearest(self._queries(queries), self.gallery, self.k, self._p)[1]]
+        voters = self.columns[nearest(queries, self.gallery, self.k, self._p)[1]]
         k = voters.shape[1]
         if k == 1:
             return voters
         return collect(map_rows(lambda rows: _vote(rows, self.ties), voters, rows_per_tile(k * k, voters.device)))
 
     def predict(self, x: Any) -> Tensor:
-        return self.classes[self._winners(x)[:, -1]]
+        return self.classes[self._winners(self._queries(x))[:, -1]]
 
     def forward(self, x: Any) -> Tensor:
-        by_class = class_distances(self._queries(x), self.gallery, self.columns, len(self.classes), self._p)
+        queries = self._queries(x)
+        by_class = class_distances(queries, self.gallery, self.columns, len(self.classes), self._p)
         scores = float(self.metric == "cosine") - self._in_metric(by_class)
-        winners = self._winners(x)[:, -1:]
+        winners = self._winners(queries)[:, -1:]
         best = scores.gather(1, winners)
         # A nearer class that lost the vote falls as far behind the winner as it was ahead.
         behind = torch.minimum(best - (scores - best).abs(), torch.nextafter(best, torch.full_like(best, -torch.inf)))
@@ -120,7 +121,9 @@ class KNN(GalleryClassifier):
         return [labels[stage.metric, stage.ties][: stage.k][-1] for stage in stages]
 
     def _labels_by_k(self, x: Rows) -> Sequence[Tensor]:
-        return self.classes[collect(map_rows(lambda batch: self._winners(self.fed(batch)), x, len(x)))].unbind(1)
+        return self.classes[
+            collect(map_rows(lambda batch: self._winners(self._queries(self.fed(batch))), x, len(x)))
+        ].unbind(1)
 
 
 def _vote(voters: Tensor, ties: str) -> Tensor:

@@ -151,7 +151,7 @@ def _first_data_row(rows: list[_Row], numeric: list[int], width: int) -> int | N
 
     for index, row in enumerate(rows):
         # A title may hold a year or a date, but it does not fill its row, and the header is still to come.
-        is_title = sum(map(bool, row.cells)) < width and not any(map(is_header, rows[:index][-1:]))
+        is_title = sum(map(bool, row.cells)) < width and not (index and is_header(rows[index - 1]))
         if numbers(row) and not (is_title and any(map(is_header, rows[index : index + 10]))):
             # Rows between the header and here are data whose values are missing.
             while index and not is_header(rows[index - 1]) and any(map(is_header, rows[:index])):

@@ -24,7 +24,7 @@ def open_demo() -> Source:
         for person in range(1, PEOPLE + 1)
         for number in range(1, IMAGES + 1)
     ]
-    return Source(samples, _Reader(folder), numbered=True)
+    return Source(samples, _Reader(folder))
 
 
 class _Reader:

@@ -53,7 +53,7 @@ def open_folder(folder: Path, settings: DataSettings) -> Source:
         for row, (path, name, number) in enumerate(zip(paths, names, numbers, strict=True))
     ]
     root = os.path.join(folder.absolute(), "")
-    return Source(samples, _Reader(root), numbered, sorted(ignored, key=natural_key))
+    return Source(samples, _Reader(root), sorted(ignored, key=natural_key))
 
 
 class _Reader:

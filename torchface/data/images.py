@@ -88,11 +88,10 @@ def decode(image: Image.Image, color: bool, for_size: tuple[int, int] | None = N
     """The picture as mode L or RGB. Told the height and width it is wanted at, a large JPEG goes straight there."""
     mode = "RGB" if color else "L"
     try:
-        orientation = _orientation(image)
         if for_size and image.format in ("JPEG", "MPO") and min(image.size) >= 6 * max(for_size):
             # Decoding at a fraction of the size is several times faster. The last pixels are then only partly inside.
             _, inside = image.draft(mode, (3 * max(for_size),) * 2) or (None, None)
-            image = image.resize(for_size if orientation in _TURNED else for_size[::-1], RESAMPLING, inside)
+            image = image.resize(for_size if _orientation(image) in _TURNED else for_size[::-1], RESAMPLING, inside)
         image.load()
         if _orientation(image) != 1:
             image = ImageOps.exif_transpose(image)

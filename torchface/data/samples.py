@@ -26,8 +26,6 @@ class Sample(NamedTuple):
 class Source:
     samples: list[Sample]
     content: Callable[[Sample], Content]
-    # Whether image numbers come from the file names, and not from their order.
-    numbered: bool = False
     # Files that were found and are not part of the set.
     ignored: list[str] = field(default_factory=list)
 

@@ -74,16 +74,14 @@ class Detection(NamedTuple):
         return round(self.x - self.side / 2), round(self.y - self.side / 2), round(self.side), round(self.side)
 
 
-def scan(
-    image: Image.Image, smallest: float, largest: float = math.inf, angle: float = 0, neighbors: int = NEIGHBORS
-) -> list[Detection]:
-    """The faces between two sizes in a grey picture, which is first turned by `angle`."""
+def scan(image: Image.Image, smallest: float, angle: float = 0, neighbors: int = NEIGHBORS) -> list[Detection]:
+    """The faces from a size up in a grey picture, which is first turned by `angle`."""
     # The cascade's window is 20 pixels, and detail beyond about twice that only costs time.
     zoom = min(1, 28 / smallest)
     small = image.resize(
         (max(1, round(image.width * zoom)), max(1, round(image.height * zoom))), Image.Resampling.BILINEAR
     )
-    low, high = round(smallest * zoom), round(min(largest * zoom, max(small.size)))
+    low, high = round(smallest * zoom), max(small.size)
     boxes, supports = _classifier().detectMultiScale2(
         np.asarray(small.rotate(angle, Image.Resampling.BILINEAR, fillcolor=128) if angle else small),
         SCALE_STEP,

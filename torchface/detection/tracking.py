@@ -1,6 +1,5 @@
 """Following faces through a video, without searching every whole frame."""
 
-import math
 from dataclasses import dataclass
 from itertools import count
 
@@ -59,7 +58,7 @@ def _near(grey: Image.Image, last: Detection) -> list[Detection]:
     left, top = round(last.x - last.side), round(last.y - last.side)
     window = grey.crop((left, top, left + round(2 * last.side), top + round(2 * last.side)))
     for angle in dict.fromkeys((last.angle, 0, *RETRY_ANGLES)):
-        if found := scan(window, max(20, last.side / 2), math.inf, angle, NEAR_NEIGHBORS):
+        if found := scan(window, max(20, last.side / 2), angle, NEAR_NEIGHBORS):
             best = max(found, key=lambda face: face.support)
             return [best._replace(x=best.x + left, y=best.y + top)]
     return []

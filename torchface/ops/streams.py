@@ -13,7 +13,7 @@ from torchface.ops.processes import process_rank, sum_across
 class Stream:
     read: Callable[[], Iterable[Tensor]]
     count: int
-    # With several processes, how many of the `count` rows each one's `read` gives. None has no rows.
+    # With several processes, how many of the `count` rows each one's `read` gives: at least one.
     shares: tuple[int, ...] = ()
 
     def __len__(self) -> int:
