@@ -15,7 +15,7 @@ from PIL import Image
 from benchmarks import inputs
 from benchmarks.harness import duration, header, megabytes, row, timed, watched, watched_python
 from torchface import ICA, LDA, PCA, FaceDataset, RBFNetwork, Recognizer, evaluate, run_experiment, write_run
-from torchface.data.reading import read_faces
+from torchface.data.images.loading import load_faces
 
 SIZE, EACH = (45, 38), 9
 PEOPLE = (45, 450)
@@ -101,8 +101,8 @@ class Case:
 
         files = sorted(inputs.photo_folder(self.scratch, 450).rglob("*.jpg"))[: self.people]
         photos, peer = [np.asarray(Image.open(file).convert("L")) for file in files], cascade._classifier()
-        framing = Recognizer.from_config("photos").framing.sized_for([])
-        return lambda: read_faces(photos, framing), lambda: [peer.detectMultiScale(photo) for photo in photos]
+        preprocessor = Recognizer.from_config("photos").preprocessor.sized_for([])
+        return lambda: load_faces(photos, preprocessor), lambda: [peer.detectMultiScale(photo) for photo in photos]
 
     def experiment(self):
         return lambda: run_experiment(*self.config()), None

@@ -14,7 +14,7 @@ from benchmarks.harness import header, row
 from benchmarks.inputs import required
 from benchmarks.protocols import first
 from torchface import FaceDataset, Recognizer, identify_video
-from torchface.detection.frames import VideoWriter
+from torchface.data.images.video import VideoWriter
 
 SCENE = (640, 480)
 

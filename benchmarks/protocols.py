@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.inputs import required
 from torchface import FaceDataset
-from torchface.data.selection import owner
-from torchface.data.splits import SplitSettings, make_splits
+from torchface.data.sets.selection import owner
+from torchface.data.splits.protocols import SplitSettings, make_splits
 
 LFW_FACE = {"box": (75, 65, 100, 125), "size": (60, 48)}
 LFW_HEAD = {"box": (55, 45, 140, 160), "size": (64, 56)}

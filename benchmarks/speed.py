@@ -24,7 +24,7 @@ from torchface import KNN, LDA, PCA, BPNetwork, FaceDataset, Recognizer
 from torchface.config.specs import build
 from torchface.grid import StageTree
 from torchface.ops.neighbors import nearest_by_cdist
-from torchface.stages.stage import Examples
+from torchface.stages.stage import FeatureSet
 
 
 class Race(NamedTuple):
@@ -48,7 +48,7 @@ def knn_grid(device, people=40):
     def ours():
         chains = [[{"pca": {"components": d}}, {"knn": {"k": k, "ties": "lowest"}}] for d in dimensions for k in ks]
         return (
-            (torch.stack(StageTree(chains, build).fit(Examples(train, y, len(y))).predict(test)) == truth)
+            (torch.stack(StageTree(chains, build).fit(FeatureSet(train, y, len(y))).predict(test)) == truth)
             .sum(1)
             .tolist()
         )
@@ -138,7 +138,7 @@ def network_data(people, width):
 def networks(device, settings, people=100, width=150):
     """`settings` has each network's hidden size and rate. All use cross-entropy, batches of 32 and 100 epochs."""
     x, y, test, truth = network_data(people, width)
-    data = Examples(tensor(x, device), tensor(y, device), len(y))
+    data = FeatureSet(tensor(x, device), tensor(y, device), len(y))
 
     def ours():
         stages = [BPNetwork(hidden, epochs=100, learning_rate=rate) for hidden, rate in settings]

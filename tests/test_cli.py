@@ -8,7 +8,7 @@ from scipy.io import savemat
 
 from tests.helpers import ROOT, generated_faces, metrics, python, read_csv, write_people
 from torchface import Recognizer
-from torchface.data.pixel_file import PixelFile
+from torchface.data.sets.pixel_file import PixelFile
 from torchface.report import run_folder
 
 CONFIG = "split: {test: [1, 2]}\nfeatures: [{pca: {components: 8}}]\n"

@@ -12,9 +12,10 @@ from torch.utils.data import DataLoader
 
 from tests.helpers import write_named
 from torchface import FaceDataset, UserError
-from torchface.data import cache, names
-from torchface.data.framing import Framing
-from torchface.data.samples import natural_key
+from torchface.data.images import cache
+from torchface.data.images.preprocessor import Preprocessor
+from torchface.data.sets import names
+from torchface.data.sets.samples import natural_key
 
 
 def listing(folder, files, **settings):
@@ -148,7 +149,7 @@ def test_the_cache_is_used_private_never_stale_and_can_be_cleared(tmp_path, monk
     Image.new("L", (8, 8), 7).save(file := folder / "a/1.bmp")
     first, before = FaceDataset(folder).load(), file.stat()
     with monkeypatch.context() as patch:
-        patch.setattr(Framing, "faces", None)
+        patch.setattr(Preprocessor, "whole", None)
         assert torch.equal(FaceDataset(folder).load(), first)
     Image.new("L", (8, 8), 9).save(file)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))

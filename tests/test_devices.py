@@ -31,7 +31,7 @@ def assert_same_run(result, name):
     """Within one test image in any cell, and with scores within 1e-2."""
     expected = run_experiment(name, device="cpu", overrides=QUICK | RUNS[name])
     assert result.accuracy == pytest.approx(expected.accuracy, abs=1.01 / 30)
-    np.testing.assert_allclose(result.answers.score, expected.answers.score, rtol=1e-2, atol=1e-2)
+    np.testing.assert_allclose(result.predictions.score, expected.predictions.score, rtol=1e-2, atol=1e-2)
     if expected.grid:
         np.testing.assert_allclose(result.grid.accuracy, expected.grid.accuracy, atol=1.01 / 30)
 

@@ -11,7 +11,7 @@ from torchface import run_experiment, write_run
 from torchface.config import yaml_text
 from torchface.config.registry import STAGES
 from torchface.config.schema import Config, load_config, shipped_configs
-from torchface.detection.frames import VideoWriter
+from torchface.data.images.video import VideoWriter
 from torchface.report import run_folder
 from torchface.stages.stage import parameter_names
 

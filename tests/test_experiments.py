@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from torchface import KNN, PCA, FaceDataset, Recognizer, UserError, evaluate, run_experiment
 from torchface.config import specs
 from torchface.grid import StageTree
-from torchface.stages.stage import Examples
+from torchface.stages.stage import FeatureSet
 
 SMALL = {
     "data": {"path": "demo", "people": 12},
@@ -41,7 +41,7 @@ def test_the_grid_agrees_with_scikit_learn(small):
     interval = binomtest(round(48 * result.accuracy), 48).proportion_ci(method="wilson")
     assert result.interval == pytest.approx(tuple(interval))
     scores = result.model(torch.from_numpy(small.test)[:, None])
-    assert result.answers.cumulative_match(3).tolist() == [
+    assert result.predictions.cumulative_match(3).tolist() == [
         top_k_accuracy_score(small.truth, scores, k=k) for k in (1, 2, 3)
     ]
 
@@ -59,7 +59,7 @@ def test_fitting_together_equals_refitting(small):
     voters = [{"knn": {"k": k, "metric": metric}} for k in (1, 4) for metric in ("euclidean", "cosine")]
     chains = [[reduction, classifier] for reduction in reductions for classifier in networks + voters]
     train, test, labels = torch.from_numpy(small.train), torch.from_numpy(small.test), torch.from_numpy(small.labels)
-    tree = StageTree(chains, specs.build).fit(Examples(train, labels, 72))
+    tree = StageTree(chains, specs.build).fit(FeatureSet(train, labels, 72))
     for index, (chain, predicted) in enumerate(zip(chains, tree.predict(test), strict=True)):
         pca = specs.build(chain[0]).fit(train)
         alone, (shared_pca, together) = specs.build(chain[1]).fit(pca(train), labels), tree.stages(index)

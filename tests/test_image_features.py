@@ -20,7 +20,7 @@ from torchface import (
     UnitLength,
     UserError,
 )
-from torchface.data.distortion import Distortion
+from torchface.data.images.distortion import Distortion
 from torchface.features import codes
 
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from torchface import UserError
-from torchface.data.framing import Framing, ImageSettings
-from torchface.data.images import DamagedImageError
+from torchface.data.images.decoding import DamagedImageError
+from torchface.data.images.preprocessor import ImageSettings, Preprocessor
 
-FRAMING = Framing(ImageSettings(size=(112, 92)))
+PREPROCESSOR = Preprocessor(ImageSettings(size=(112, 92)))
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +29,8 @@ def saved(image, kind, **options):
     return file.getvalue()
 
 
-def error_of(picture, face, framing=FRAMING):
-    return np.abs(framing.faces(picture)[0].pixels[0].astype(int) - face).max()
+def error_of(picture, face, preprocessor=PREPROCESSOR):
+    return np.abs(preprocessor.whole(picture).pixels[0].astype(int) - face).max()
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_phone_photos_are_turned_upright(face, kind, orientation, turns):
     )
     assert error_of(content, face) <= 2
     assert error_of(Image.open(io.BytesIO(content)), face) <= 2
-    assert Framing(ImageSettings()).sized_for([content]).shape == (1, 112, 92)
+    assert Preprocessor(ImageSettings()).sized_for([content]).shape == (1, 112, 92)
 
 
 @pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (6, 1)])
@@ -77,10 +77,12 @@ def test_a_large_jpeg_read_the_fast_way_matches_the_slow_way(face, orientation, 
     large = np.asarray(Image.fromarray(face).resize((923, 1125), Image.Resampling.BICUBIC))
     exif = Image.Exif()
     exif[0x0112] = orientation
-    framing = Framing(ImageSettings(size=(56, 46)))
+    preprocessor = Preprocessor(ImageSettings(size=(56, 46)))
     assert (
         error_of(
-            saved(np.rot90(large, turns), "JPEG", quality=98, exif=exif), framing.faces(large)[0].pixels[0], framing
+            saved(np.rot90(large, turns), "JPEG", quality=98, exif=exif),
+            preprocessor.whole(large).pixels[0],
+            preprocessor,
         )
         <= 4
     )
@@ -103,14 +105,14 @@ def test_arrays_tensors_and_colour(face):
         assert error_of(picture, face) == 0
     assert error_of(np.full((112, 92, 3), [255, 0, 0], np.uint8), 76) == 0
     with pytest.raises(UserError, match="0-1"):
-        FRAMING.faces(face.astype(float))
+        PREPROCESSOR.whole(face.astype(float))
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "BMP", "GIF", "PPM", "WEBP"])
 def test_a_cut_off_file_is_damaged(face, kind):
     content = saved(face, kind)
     with pytest.raises(DamagedImageError):
-        FRAMING.faces(content[: len(content) // 2])
+        PREPROCESSOR.whole(content[: len(content) // 2])
 
 
 @pytest.mark.parametrize("side", [13_000, 100_000])
@@ -119,12 +121,12 @@ def test_too_many_pixels_are_refused_from_the_header(face, side):
     content = saved(face, "PNG")
     header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
     with pytest.raises(DamagedImageError, match="limit of 150,000,000 pixels"):
-        FRAMING.faces(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+        PREPROCESSOR.whole(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
 
 
 def test_nan_pixels_are_damage(face):
     with pytest.raises(DamagedImageError, match="nan"):
-        FRAMING.faces(saved(np.where(face > 100, np.nan, 0.5).astype(np.float32), "TIFF"))
+        PREPROCESSOR.whole(saved(np.where(face > 100, np.nan, 0.5).astype(np.float32), "TIFF"))
 
 
 @given(st.sampled_from(["JPEG", "PNG", "TIFF", "BMP", "GIF"]), st.integers(0, 250), st.binary(min_size=1, max_size=3))
@@ -132,6 +134,6 @@ def test_nan_pixels_are_damage(face):
 def test_corrupt_bytes_give_pixels_or_a_reason(face, kind, place, junk):
     content = saved(face[:20, :20], kind)
     try:
-        assert FRAMING.faces(content[:place] + junk + content[place + len(junk) :])[0].pixels.shape == (1, 112, 92)
+        assert PREPROCESSOR.whole(content[:place] + junk + content[place + len(junk) :]).pixels.shape == (1, 112, 92)
     except DamagedImageError as error:
         assert str(error)

@@ -6,8 +6,8 @@ from PIL import Image, ImageFilter
 
 from tests.helpers import metrics
 from torchface import Recognizer, UserError, identify_video
+from torchface.data.images.video import VideoReader, VideoWriter
 from torchface.detection import cascade
-from torchface.detection.frames import VideoReader, VideoWriter
 from torchface.report import run_folder
 
 NAMES = {"Ada": 0, "Bo": 4, "Cy": 12, "Di": 20}

@@ -6,7 +6,7 @@ from scipy.io import savemat
 
 from tests.helpers import write_named
 from torchface import FaceDataset, UserError
-from torchface.data.splits import SplitSettings, make_splits
+from torchface.data.splits.protocols import SplitSettings, make_splits
 
 
 def splits(dataset, seed=0, **settings):

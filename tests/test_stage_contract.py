@@ -7,7 +7,7 @@ from tests.pretend_device import PRETEND, PretendDevice
 from torchface import Classifier, UserError
 from torchface.config import specs
 from torchface.config.registry import STAGES
-from torchface.stages.stage import Examples
+from torchface.stages.stage import FeatureSet
 
 SETTINGS = {
     "align": {"size": [20, 16]},
@@ -100,7 +100,7 @@ def test_a_fold_leaves_the_stage_as_it_was(kind, data):
     train, labels, test = data
     stage = new(kind).fit(train, labels)
     before = stage(test)
-    next(stage.train_on(Examples(train, labels, len(train)), [torch.arange(len(train)) % 3 > 0]))
+    next(stage.train_on(FeatureSet(train, labels, len(train)), [torch.arange(len(train)) % 3 > 0]))
     assert torch.equal(stage(test), before)
 
 

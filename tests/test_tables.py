@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 
 from tests.helpers import read_csv
 from torchface import UserError
-from torchface.data.csv_table import read_csv_table
+from torchface.data.tables.delimited import read_csv_table
 
 CLEAN = "name,height,weight\nAda,1.5,60\nBo,1.75,-72.5\nCy,1.625,1200\n"
 VALUES = [[1.5, 60], [1.75, -72.5], [1.625, 1200]]

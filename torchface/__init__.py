@@ -5,13 +5,13 @@ from typing import Any
 
 # Public names load on first use, so that `torchface --help` needs no torch.
 _HOMES = {
-    "Align": "detection.align",
+    "Align": "features.align",
     "BPNetwork": "classifiers.bp",
     "Branches": "stages.chain",
     "Classifier": "stages.classifier",
     "Codes": "features.codes",
     "Equalize": "features.equalize",
-    "FaceDataset": "data.dataset",
+    "FaceDataset": "data.sets.dataset",
     "Farthest": "classifiers.farthest",
     "Gabor": "features.gabor",
     "ICA": "features.ica",

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A mistake in a file, setting or argument. The message names the cause and the remedy."""
 
 
+class MissingExtraError(UserError):
+    """An optional package is not installed. The message names the extra that brings it."""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or all of them when none is near."""
     choices = list(choices)

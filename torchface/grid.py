@@ -10,7 +10,7 @@ from torch import Tensor
 from torchface.errors import UserError
 from torchface.ops.streams import Rows
 from torchface.stages.classifier import Classifier
-from torchface.stages.stage import Examples, Stage
+from torchface.stages.stage import FeatureSet, Stage
 
 
 @dataclass(eq=False)
@@ -45,11 +45,11 @@ class StageTree:
                 nodes.append(level[key])
             self._chains.append(nodes)
 
-    def fit(self, data: Examples) -> "StageTree":
+    def fit(self, data: FeatureSet) -> "StageTree":
         """A stage that cannot be fitted fails its own chains only."""
-        inputs: dict[_Node | None, Examples] = {None: data}
+        inputs: dict[_Node | None, FeatureSet] = {None: data}
         for level in self._levels:
-            outputs: dict[_Node | None, Examples] = {}
+            outputs: dict[_Node | None, FeatureSet] = {}
             for nodes in _grouped(
                 (node for node in level.values() if node.parent in inputs), lambda node: type(node.stage)
             ):

@@ -16,7 +16,7 @@ NOBODY = -1
 
 
 @dataclass
-class Answers:
+class Predictions:
     """One entry an image. Classes are indices into one list of names."""
 
     sample: np.ndarray
@@ -28,11 +28,11 @@ class Answers:
     reason: np.ndarray  # why `identify` would reject it, or ""
 
     @classmethod
-    def join(cls, parts: Sequence["Answers"]) -> "Answers":
+    def join(cls, parts: Sequence["Predictions"]) -> "Predictions":
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
-    def __getitem__(self, which: np.ndarray) -> "Answers":
-        return Answers(*(getattr(self, field.name)[which] for field in fields(self)))
+    def __getitem__(self, which: np.ndarray) -> "Predictions":
+        return Predictions(*(getattr(self, field.name)[which] for field in fields(self)))
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -64,7 +64,7 @@ def answer(
     has_face: np.ndarray,
     classes: np.ndarray,
     split: int = 0,
-) -> Answers:
+) -> Predictions:
     """`classes` gives the class of each of the model's columns, in rising order."""
     own_column = np.searchsorted(classes, truth).clip(max=len(classes) - 1)
     features = collect(map_rows(model.features, x, 512))
@@ -80,7 +80,7 @@ def answer(
     reasons = [
         rejection_reason(*values, *limits) or "" for values in zip(are_faces & has_face, score, lead, strict=True)
     ]
-    return Answers(
+    return Predictions(
         samples,
         np.full(len(samples), split),
         truth,
@@ -115,7 +115,7 @@ class OpenSet:
     curve: np.ndarray
 
     @classmethod
-    def of(cls, known: Answers, strangers: Answers, asked: float | None) -> "OpenSet":
+    def of(cls, known: Predictions, strangers: Predictions, asked: float | None) -> "OpenSet":
         named = np.sort(known.score[known.correct & (known.reason != "no_face")])
         let_in = np.sort(strangers.score[strangers.reason != "no_face"])[::-1]
         # Just above each stranger's score, all the higher ones are let in.

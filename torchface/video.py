@@ -8,10 +8,9 @@ from typing import Any
 from PIL import Image
 from torch import Tensor
 
-from torchface.data.framing import Face
-from torchface.data.images import as_image, decode
-from torchface.detection.cascade import clipped, cut_out
-from torchface.detection.frames import VideoReader
+from torchface.data.images.decoding import as_image
+from torchface.data.images.preprocessor import FaceCrop
+from torchface.data.images.video import VideoReader
 from torchface.detection.tracking import Tracker
 from torchface.recognizer.model import Recognizer
 from torchface.rejection.decision import Match
@@ -38,7 +37,8 @@ def identify_video(model: Recognizer, source: str | Path | int | Iterable[Any]) 
 
 
 def follow(model: Recognizer, frames: Iterable[Any]) -> Iterator[tuple[Image.Image, list[Match]]]:
-    tracker, memories = Tracker(), dict[int, _Memory]()
+    detector = model.preprocessor.detector
+    tracker, memories = Tracker(detector) if detector else None, dict[int, _Memory]()
     for number, picture in enumerate(frames):
         frame = as_image(picture)
         faces, missed = _faces(model, tracker, frame)
@@ -52,17 +52,15 @@ def follow(model: Recognizer, frames: Iterable[Any]) -> Iterator[tuple[Image.Ima
         yield frame, matches or [Match(None, None, "no_face", number)]
 
 
-def _faces(model: Recognizer, tracker: Tracker, frame: Image.Image) -> tuple[dict[int, Face], set[int]]:
+def _faces(model: Recognizer, tracker: Tracker | None, frame: Image.Image) -> tuple[dict[int, FaceCrop], set[int]]:
     """The faces by track, and the tracks that the detector missed in this frame."""
-    framing = model.framing
-    if not framing.cropper:  # a model of cropped faces takes each frame for one
-        return dict(enumerate(framing.faces(frame))), set()
-    image = decode(frame, framing.settings.color)
+    preprocessor = model.preprocessor
+    if not tracker:  # a model of cropped faces takes each frame for one
+        return {0: preprocessor.whole(frame)}, set()
+    image = preprocessor.decoded(frame)
     found = tracker.update(image)
-    faces = {
-        track: Face(framing.resized(cut_out(image, face)), clipped(face.box, image)) for track, face in found.items()
-    }
-    return faces, {track for track, face in found.items() if not face.support}
+    faces = {track: preprocessor.cropped(image, face) for track, face in found.items()}
+    return faces, {track for track, face in found.items() if not face.score}
 
 
 def _remember(memory: _Memory | None, scores: Tensor, threshold: float) -> _Memory:

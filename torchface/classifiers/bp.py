@@ -16,7 +16,7 @@ from torchface.ops.delta_rule import Layers, NetworkStack
 from torchface.ops.devices import generator, tile_elements
 from torchface.settings import Count, Fraction, NonNegative, Positive, Share, Whole, checked
 from torchface.stages.classifier import Classifier, without_row
-from torchface.stages.stage import Examples
+from torchface.stages.stage import FeatureSet
 
 _LAYERS = ("hidden_weight", "hidden_bias", "output_weight", "output_bias")
 
@@ -86,7 +86,7 @@ class BPNetwork(Classifier):
         return self
 
     @classmethod
-    def fit_together(cls, stages: Sequence[Self], data: Sequence[Examples]) -> list[Examples | UserError]:
+    def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[FeatureSet | UserError]:
         """Networks that step in time with each other train as one stack, whatever their sizes and rates."""
         errors: list[UserError | None] = [None] * len(stages)
         inputs, stacks = {}, defaultdict(list)
@@ -159,7 +159,7 @@ class BPNetwork(Classifier):
                 f"The BP network diverged at learning_rate {self.rate:g} and momentum {self.momentum:g}. "
                 f"Lower them, as with --set bp.learning_rate={min(self.rate / 5, 0.05):g}."
             )
-        if at_chance and not self.capped:
+        if at_chance and not self.clamp_to_data:
             warnings.warn(
                 f"A BP network ended near chance, at {accuracy:.0%} of its training set. "
                 "Raise bp.epochs or bp.hidden, or change bp.learning_rate.",

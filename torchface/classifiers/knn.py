@@ -12,7 +12,7 @@ from torchface.ops.devices import rows_per_tile
 from torchface.ops.neighbors import class_distances, distances_to, nearest
 from torchface.ops.streams import Rows, collect, map_rows
 from torchface.settings import Count, checked
-from torchface.stages.stage import Examples
+from torchface.stages.stage import FeatureSet
 
 
 class KNN(GalleryClassifier):
@@ -98,10 +98,10 @@ class KNN(GalleryClassifier):
         self.extend(self._queries(x), column)
 
     @classmethod
-    def fit_together(cls, stages: Sequence[Self], data: Sequence[Examples]) -> list[Examples | UserError]:
+    def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[FeatureSet | UserError]:
         """Every k shares one gallery."""
-        fitted: dict[tuple[Examples, str], Self] = {}
-        results: list[Examples | UserError] = []
+        fitted: dict[tuple[FeatureSet, str], Self] = {}
+        results: list[FeatureSet | UserError] = []
         for stage, examples in zip(stages, data, strict=True):
             twin = fitted.get((examples, stage.metric))
             if twin is not None and stage.k <= examples.y.numel():

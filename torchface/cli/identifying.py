@@ -9,14 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from torchface.cli.terminal import say, tell
-from torchface.data.files import suffix, walk
-from torchface.data.framing import Face
-from torchface.data.images import IMAGE_SUFFIXES, DamagedImageError, as_image, decode, is_image
-from torchface.data.reading import in_threads
-from torchface.data.samples import natural_key
-from torchface.detection.cascade import MissingExtraError
-from torchface.detection.frames import VIDEO_SUFFIXES, VideoReader, VideoWriter
-from torchface.errors import UserError, counted, some
+from torchface.data.images.decoding import IMAGE_SUFFIXES, DamagedImageError, as_image, decode, is_image
+from torchface.data.images.files import suffix, walk
+from torchface.data.images.video import VIDEO_SUFFIXES, VideoReader, VideoWriter
+from torchface.data.sets.samples import natural_key
+from torchface.errors import MissingExtraError, UserError, counted, some
 from torchface.progress import track
 from torchface.recognizer.model import PICTURES_AT_ONCE, Recognizer
 from torchface.rejection.decision import Match
@@ -77,14 +74,8 @@ class _Session:
         self.failed.append(source)
 
     def pictures(self, files: list[Path]) -> None:
-        def faces_in(file: Path) -> list[Face] | DamagedImageError:
-            try:
-                return self.model.framing.faces(file)
-            except DamagedImageError as error:
-                return error
-
         readable = []
-        for file, faces in zip(files, in_threads(faces_in, files), strict=True):
+        for file, faces in zip(files, self.model.preprocessor(files), strict=True):
             if isinstance(faces, DamagedImageError):
                 self.fail(file, faces)
             else:

@@ -19,7 +19,7 @@ def check(
 ) -> None:
     """Show what a data set holds, and what is wrong with it."""
     from torchface.config.schema import load_config
-    from torchface.data.dataset import FaceDataset
+    from torchface.data.sets.dataset import FaceDataset
     from torchface.experiment.inventory import take_inventory
     from torchface.report.canvas import styled
     from torchface.report.face_figures import contact_sheet
@@ -69,8 +69,8 @@ def pca(
     overwrite: Overwrite = False,
 ) -> None:
     """Principal component analysis of a table of numbers."""
-    from torchface.data.csv_table import read_csv_table
-    from torchface.data.tables import read_array_table
+    from torchface.data.tables.arrays import read_array_table
+    from torchface.data.tables.delimited import read_csv_table
     from torchface.experiment.table_pca import analyse_table
     from torchface.ops.devices import resolve_device
     from torchface.report.output_folder import check_output, new_folder, staged
@@ -102,7 +102,7 @@ def pca(
 
 def cache(clear: Annotated[bool, Option("--clear", help="Delete it.")] = False) -> None:
     """Show where decoded images are cached, or clear the cache."""
-    from torchface.data import cache as image_cache
+    from torchface.data.images import cache as image_cache
 
     path = image_cache.cache_file()
     if clear:

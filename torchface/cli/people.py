@@ -38,7 +38,7 @@ def identify(
 
 def _known_as(recognizer: "Recognizer", name: str) -> Any:
     """The model's label for a typed name. A model fitted in Python may have numbers for labels."""
-    from torchface.data.files import clean_name
+    from torchface.data.images.files import clean_name
 
     if not name.strip():
         raise UserError("NAME is empty.")

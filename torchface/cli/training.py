@@ -27,7 +27,7 @@ def train(
 ) -> None:
     """Train a recognizer, test it, and write the model and its report."""
     from torchface.config.schema import load_config
-    from torchface.data.dataset import MissingDataError
+    from torchface.data.sets.dataset import MissingDataError
     from torchface.experiment.run import run_experiment
     from torchface.ops.devices import resolve_device
     from torchface.ops.processes import joined, process_rank
@@ -48,7 +48,7 @@ def train(
 
 def _default_config(changes: dict[str, Any]) -> str:
     from torchface.config.schema import load_config
-    from torchface.data.dataset import FaceDataset
+    from torchface.data.sets.dataset import FaceDataset
     from torchface.experiment.recipe import recipe_for
 
     data = load_config({}, {key: value for key, value in changes.items() if key.partition(".")[0] == "data"}).data

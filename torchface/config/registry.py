@@ -5,7 +5,7 @@ from torchface.classifiers.centroid import NearestCentroid
 from torchface.classifiers.farthest import Farthest
 from torchface.classifiers.knn import KNN
 from torchface.classifiers.rbf import RBFNetwork
-from torchface.detection.align import Align
+from torchface.features.align import Align
 from torchface.features.codes import Codes
 from torchface.features.equalize import Equalize
 from torchface.features.gabor import Gabor

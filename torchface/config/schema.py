@@ -13,10 +13,10 @@ from pydantic import Field
 from torchface.config import specs, yaml_text
 from torchface.config.registry import CLASSIFIERS
 from torchface.config.specs import Spec
-from torchface.data.distortion import Distortion
-from torchface.data.framing import ImageSettings
-from torchface.data.settings import DataSettings, typed_path
-from torchface.data.splits import SplitSettings
+from torchface.data.images.distortion import Distortion
+from torchface.data.images.preprocessor import ImageSettings
+from torchface.data.sets.settings import DataSettings, typed_path
+from torchface.data.splits.protocols import SplitSettings
 from torchface.errors import UserError, suggest
 from torchface.rejection.settings import RejectSettings
 from torchface.settings import Count, Section, Whole

@@ -1,1 +1,1 @@
-"""Finding, aligning and following faces in photos and video."""
+"""Finding faces in photos, and following them through video."""

@@ -2,17 +2,18 @@
 
 import math
 import threading
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from torchface.errors import UserError
-
-Box = tuple[int, int, int, int]
+from torchface.detection.detector import Detection, Detector, clipped, distinct
+from torchface.errors import MissingExtraError
+from torchface.ops.threads import in_threads
 
 # A cut-out is this many boxes wide, which leaves alignment room to move.
 MARGIN = 1.6
@@ -21,13 +22,47 @@ CUT_SIDE = 96
 SEARCH_SIDE = 1280
 SCALE_STEP = 1.1
 NEIGHBORS = 4
+# Where a face has just been, less evidence is enough.
+NEAR_NEIGHBORS = 2
+SMALLEST_FACE = 24
 RETRY_ANGLES = (20, -20)
 
 _per_thread = threading.local()
 
 
-class MissingExtraError(UserError):
-    """OpenCV, or its cascades, are not installed."""
+class Cascade(Detector):
+    """OpenCV's frontal cascade. A detection's score is the number of overlapping windows that agreed."""
+
+    crop_size = (CUT_SIDE, CUT_SIDE)
+    face_share = 1 / MARGIN
+
+    def detect(self, images: Sequence[Image.Image]) -> list[list[Detection]]:
+        return in_threads(lambda image: self._detect(image, SMALLEST_FACE, retry=True), images)
+
+    def crop(self, image: Image.Image, face: Detection) -> Image.Image:
+        return _cut_out(image, face)
+
+    def search(self, frame: Image.Image, followed: Sequence[Detection]) -> list[Detection]:
+        return self._detect(frame, max(SMALLEST_FACE, min(frame.size) / 10), retry=not followed)
+
+    def follow(self, frame: Image.Image, faces: Sequence[Detection]) -> list[Detection]:
+        return [face for last in faces for face in _near(frame, last)]
+
+    def fingerprint(self) -> str:
+        return f"{super().fingerprint()} {opencv().__version__}"
+
+    def _detect(self, image: Image.Image, usual_smallest: float, retry: bool) -> list[Detection]:
+        grey = image.convert("L")
+        smallest = self.smallest_face or max(usual_smallest, SMALLEST_FACE * max(grey.size) / SEARCH_SIDE)
+        found = _scan(grey, smallest)
+        if retry and not any(face.score >= 3 * NEIGHBORS for face in found):
+            # The cascade misses faces that tilt, or that touch the edges of a tight crop.
+            border = min(grey.size) // 6
+            padded = Image.fromarray(np.pad(np.asarray(grey), border, mode="edge"))
+            for angle in (0, *RETRY_ANGLES):
+                again = _scan(padded, max(smallest, min(grey.size) / (10 if angle else 2)), angle)
+                found += [face.moved(-border, -border) for face in again]
+        return distinct(found)
 
 
 @cache
@@ -62,19 +97,7 @@ def _classifier() -> Any:
     return _per_thread.classifier
 
 
-class Detection(NamedTuple):
-    x: float  # the centre
-    y: float
-    side: float
-    support: int  # how many overlapping windows agreed
-    angle: float = 0  # degrees by which the picture was turned to find it
-
-    @property
-    def box(self) -> Box:
-        return round(self.x - self.side / 2), round(self.y - self.side / 2), round(self.side), round(self.side)
-
-
-def scan(image: Image.Image, smallest: float, angle: float = 0, neighbors: int = NEIGHBORS) -> list[Detection]:
+def _scan(image: Image.Image, smallest: float, angle: float = 0, neighbors: int = NEIGHBORS) -> list[Detection]:
     """The faces from a size up in a grey picture, which is first turned by `angle`."""
     # The cascade's window is 20 pixels, and detail beyond about twice that only costs time.
     zoom = min(1, 28 / smallest)
@@ -95,47 +118,28 @@ def scan(image: Image.Image, smallest: float, angle: float = 0, neighbors: int =
         np.reshape(boxes, (-1, 4)).tolist(), np.ravel(supports).tolist(), strict=True
     ):
         offset = complex(left + (side - small.width) / 2, top + (side - small.height) / 2) * turn
-        found.append(
-            Detection(image.width / 2 + offset.real, image.height / 2 + offset.imag, side / zoom, support, angle)
-        )
+        centre = image.width / 2 + offset.real, image.height / 2 + offset.imag
+        found.append(Detection(*centre, side / zoom, side / zoom, support, angle))
     return found
 
 
-def distinct(found: list[Detection]) -> list[Detection]:
-    """Keeps the best supported of overlapping detections, and puts the largest first."""
-    kept: list[Detection] = []
-    for face in sorted(found, key=lambda face: (-face.support, face)):
-        if not any(overlap(face, other) for other in kept):
-            kept.append(face)
-    return sorted(kept, key=lambda face: (-face.side, face))
+def _near(frame: Image.Image, last: Detection) -> list[Detection]:
+    """The best face close to where one last was. A narrow range of sizes would let the box drift."""
+    left, top, side = round(last.x - last.width), round(last.y - last.width), round(2 * last.width)
+    window = frame.crop((left, top, left + side, top + side)).convert("L")
+    for angle in dict.fromkeys((last.angle, 0, *RETRY_ANGLES)):
+        if found := _scan(window, max(20, last.width / 2), angle, NEAR_NEIGHBORS):
+            return [max(found, key=lambda face: face.score).moved(left, top)]
+    return []
 
 
-def overlap(a: Detection, b: Detection) -> bool:
-    return max(abs(a.x - b.x), abs(a.y - b.y)) < max(a.side, b.side) / 2
-
-
-def detect(image: Image.Image, smallest: float = 24, retry: bool = True) -> list[Detection]:
-    """Every face in a picture, largest first."""
-    grey = image.convert("L")
-    smallest = max(smallest, 24 * max(grey.size) / SEARCH_SIDE)
-    found = scan(grey, smallest)
-    if retry and not any(face.support >= 3 * NEIGHBORS for face in found):
-        # The cascade misses faces that tilt, or that touch the edges of a tight crop.
-        border = min(grey.size) // 6
-        padded = Image.fromarray(np.pad(np.asarray(grey), border, mode="edge"))
-        for angle in (0, *RETRY_ANGLES):
-            again = scan(padded, max(smallest, min(grey.size) / (10 if angle else 2)), angle=angle)
-            found += [face._replace(x=face.x - border, y=face.y - border) for face in again]
-    return distinct(found)
-
-
-def cut_out(image: Image.Image, face: Detection) -> Image.Image:
+def _cut_out(image: Image.Image, face: Detection) -> Image.Image:
     """The square around a face, upright, with the picture's edge pixels repeated where it runs over."""
     cv2 = opencv()
-    reach = face.side * MARGIN * 0.75
+    reach = face.width * MARGIN * 0.75
     corner = int(face.x - reach), int(face.y - reach)
     left, top, width, height = clipped((*corner, math.ceil(2 * reach) + 1, math.ceil(2 * reach) + 1), image)
-    step = face.side * MARGIN / CUT_SIDE
+    step = face.width * MARGIN / CUT_SIDE
     # Shrunk first, as a warp alone would skip pixels.
     size = (max(1, round(width / max(1, step))), max(1, round(height / max(1, step))))
     near = np.asarray(image.resize(size, Image.Resampling.BILINEAR, box=(left, top, left + width, top + height)))
@@ -153,19 +157,3 @@ def cut_out(image: Image.Image, face: Detection) -> Image.Image:
     return Image.fromarray(
         cv2.warpAffine(near, matrix, (CUT_SIDE, CUT_SIDE), flags=flags, borderMode=cv2.BORDER_REPLICATE)
     )
-
-
-def clipped(box: Box, image: Image.Image) -> Box:
-    left, top = max(0, box[0]), max(0, box[1])
-    return left, top, min(image.width, box[0] + box[2]) - left, min(image.height, box[1] + box[3]) - top
-
-
-class CascadeCropper:
-    def __call__(self, image: Image.Image) -> list[tuple[Box, Image.Image]]:
-        return [(clipped(face.box, image), cut_out(image, face)) for face in detect(image)]
-
-    def __repr__(self) -> str:
-        """Part of the image cache's key."""
-        return (
-            f"cascade {opencv().__version__} {MARGIN} {CUT_SIDE} {SEARCH_SIDE} {SCALE_STEP} {NEIGHBORS} {RETRY_ANGLES}"
-        )

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from torchface.config.schema import load_config
-from torchface.data.dataset import FaceDataset
-from torchface.data.faces import Faces
-from torchface.data.reading import Found
-from torchface.data.settings import DataSettings
-from torchface.data.splits import Split
+from torchface.data.images.loading import DetectionStatus
+from torchface.data.sets.dataset import FaceDataset
+from torchface.data.sets.loaded import LoadedSet
+from torchface.data.sets.settings import DataSettings
+from torchface.data.splits.protocols import Split
 from torchface.errors import UserError, counted, some
 from torchface.experiment import notes
+from torchface.experiment.diagnostics import diagnose
 from torchface.experiment.result import Result
-from torchface.experiment.views import views_of
 from torchface.metrics import answer
 from torchface.recognizer.model import Recognizer
 
@@ -38,14 +38,14 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
         source = {"data": source["data"] if is_own else dict(given), "report": source.get("report")}
     config = load_config(source, overrides)
     dataset = FaceDataset(**dict(config.data))
-    faces = Faces.scan(dataset, model.framing)
+    faces = LoadedSet.scan(dataset, model.preprocessor)
 
     # The model's classes come first, so a class is also its column.
     classes = list(dict.fromkeys([*map(str, model.names), *dataset.classes]))
     index_of = {name: index for index, name in enumerate(classes)}
     targets = np.array([index_of[sample.label] for sample in dataset.samples])
-    readable = np.flatnonzero(faces.found != Found.DAMAGED)
-    seen = np.isin(faces.hashes.numpy(), model.provenance.trained[:, 0].numpy()) & (faces.found < Found.NONE)
+    readable = np.flatnonzero(faces.status != DetectionStatus.DAMAGED)
+    seen = np.isin(faces.hashes.numpy(), model.provenance.trained[:, 0].numpy()) & (faces.status < DetectionStatus.NONE)
     if data is None:
         used = test = _own_test_set(model, faces, targets, readable)
         strangers, faces.damage = test[:0], {}
@@ -68,16 +68,16 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
                 f"{counted(len(strangers), 'image')} of people whom the model does not know are counted apart"
             ] = unknown
 
-    for side, indices in (("answers", test), ("strangers", strangers)):
+    for side, indices in (("predictions", test), ("strangers", strangers)):
         if len(indices):
             rows = faces.rows(indices, model.device, partial(config.distort.apply, seed=config.seed))
-            has_face = faces.found[indices] != Found.NONE
+            has_face = faces.status[indices] != DetectionStatus.NONE
             setattr(result, side, answer(model, rows, indices, targets[indices], has_face, np.arange(len(model.names))))
-    result.views = views_of(model, faces, targets, Split(np.flatnonzero(seen), test), result.answers, config)
+    result.diagnostics = diagnose(model, faces, targets, Split(np.flatnonzero(seen), test), result.predictions, config)
     return result
 
 
-def _own_test_set(model: Recognizer, faces: Faces, targets: np.ndarray, readable: np.ndarray) -> np.ndarray:
+def _own_test_set(model: Recognizer, faces: LoadedSet, targets: np.ndarray, readable: np.ndarray) -> np.ndarray:
     present = defaultdict(list)
     for index, key in zip(
         readable.tolist(), zip(faces.hashes[readable].tolist(), targets[readable].tolist(), strict=True), strict=True

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchface.data.dataset import FaceDataset
-from torchface.data.faces import Faces
-from torchface.data.framing import Framing, ImageSettings
-from torchface.data.images import as_image, upright_size
-from torchface.data.reading import Found
+from torchface.data.images.decoding import as_image, upright_size
+from torchface.data.images.loading import DetectionStatus
+from torchface.data.images.preprocessor import ImageSettings, Preprocessor
+from torchface.data.sets.dataset import FaceDataset
+from torchface.data.sets.loaded import LoadedSet
 from torchface.errors import UserError
 from torchface.progress import track
 
@@ -29,14 +29,14 @@ class Inventory:
 
 def take_inventory(dataset: FaceDataset) -> Inventory:
     try:
-        framing = dataset.framing
+        preprocessor = dataset.preprocessor
     except UserError:  # nothing is readable, which the list below will show
-        framing = Framing(ImageSettings(size=(1, 1)))
-    faces = Faces.scan(dataset, framing)
+        preprocessor = Preprocessor(ImageSettings(size=(1, 1)))
+    faces = LoadedSet.scan(dataset, preprocessor)
     sizes: Counter[tuple[int, int]] = Counter()
     by_class, by_content = defaultdict(list), defaultdict(list)
     hashes = faces.hashes.tolist()
-    for index in track(np.flatnonzero(faces.found != Found.DAMAGED).tolist(), "Checking"):
+    for index in track(np.flatnonzero(faces.status != DetectionStatus.DAMAGED).tolist(), "Checking"):
         sample = dataset.samples[index]
         sizes[upright_size(as_image(dataset.source.content(sample)))] += 1
         by_class[sample.label].append(index)

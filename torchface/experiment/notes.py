@@ -6,12 +6,12 @@ from pathlib import PurePath
 
 import numpy as np
 
-from torchface.data.dataset import FaceDataset
-from torchface.data.faces import Faces
-from torchface.data.files import stem
-from torchface.data.reading import LEFT_OUT, Found
-from torchface.data.selection import owner
-from torchface.data.settings import typed_path
+from torchface.data.images.files import stem
+from torchface.data.images.loading import LEFT_OUT, DetectionStatus
+from torchface.data.sets.dataset import FaceDataset
+from torchface.data.sets.loaded import LoadedSet
+from torchface.data.sets.selection import owner
+from torchface.data.sets.settings import typed_path
 from torchface.errors import counted
 from torchface.experiment.study import Study
 from torchface.grid import StageTree
@@ -36,18 +36,18 @@ def data_name(dataset: FaceDataset) -> str:
     return path if path == "demo" else PurePath(typed_path(path).resolve()).name
 
 
-def file_notes(faces: Faces, used: np.ndarray) -> dict[str, list[str]]:
+def file_notes(faces: LoadedSet, used: np.ndarray) -> dict[str, list[str]]:
     notes = {
         "Files that are not part of the set were ignored": faces.dataset.source.ignored,
         "Damaged images were skipped": faces.damage_list(),
         "These photos have several faces, and the clearly largest was used": faces.sources(
-            used[faces.found[used] == Found.SUBJECT]
+            used[faces.status[used] == DetectionStatus.ONE_LARGEST]
         ),
     }
     for found, reason in LEFT_OUT.items():
-        scored = "it counts as wrong" if found == Found.NONE else "the largest is used"
+        scored = "it counts as wrong" if found == DetectionStatus.NONE else "the largest is used"
         notes[f"A photo is left out of training if {reason}; in a test, {scored}"] = faces.sources(
-            used[faces.found[used] == found]
+            used[faces.status[used] == found]
         )
     return {text: files for text, files in notes.items() if files}
 
@@ -79,7 +79,7 @@ def _people_across_sides(study: Study) -> str:
 
 
 def _on_both_sides(study: Study) -> list[str]:
-    hashes, has_face = study.faces.hashes.numpy(), study.faces.found != Found.NONE
+    hashes, has_face = study.faces.hashes.numpy(), study.faces.status != DetectionStatus.NONE
     if len(np.unique(hashes[study.used])) == len(study.used):
         return []
     pairs = set()

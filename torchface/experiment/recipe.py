@@ -1,11 +1,11 @@
 """Choosing a shipped config for data that comes without one."""
 
-from torchface.data.dataset import FaceDataset
-from torchface.data.framing import spread
-from torchface.data.images import DamagedImageError, as_image, decode
-from torchface.data.reading import in_threads
-from torchface.detection.cascade import MissingExtraError, detect
-from torchface.errors import UserError
+from torchface.data.images.decoding import DamagedImageError, as_image, decode
+from torchface.data.images.preprocessor import spread
+from torchface.data.sets.dataset import FaceDataset
+from torchface.detection.cascade import Cascade
+from torchface.errors import MissingExtraError, UserError
+from torchface.ops.threads import in_threads
 
 SAMPLE = 24
 # A picture this small holds no scene, and needs no detector to say so.
@@ -26,9 +26,9 @@ def recipe_for(dataset: FaceDataset) -> str:
         except DamagedImageError:
             return None
         image.thumbnail((640, 640))
-        faces = detect(image)
+        (faces,) = Cascade().detect([image])
         # Where no face is found, a large picture is still no crop: better an error than a model of backgrounds.
-        return faces[0].side ** 2 < MIN_FACE_AREA * image.width * image.height if faces else max(image.size) > 256
+        return faces[0].width ** 2 < MIN_FACE_AREA * image.width * image.height if faces else max(image.size) > 256
 
     try:
         votes = [vote for vote in in_threads(is_uncropped, spread(len(dataset), SAMPLE)) if vote is not None]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from torchface.config.schema import Config
-from torchface.data.samples import Sample
-from torchface.metrics import Answers, OpenSet, wilson_interval
+from torchface.data.sets.samples import Sample
+from torchface.metrics import OpenSet, Predictions, wilson_interval
 from torchface.recognizer.model import Recognizer
 
 
@@ -20,7 +20,7 @@ class Grid:
 
 
 @dataclass
-class Views:
+class Diagnostics:
     """The stuff of figures. Images are (N, C, H, W); a mapping's keys are captions."""
 
     mean_face: np.ndarray | None = None
@@ -52,21 +52,21 @@ class Result:
     samples: list[Sample]  # what `answers` index
     # People, or classes, and images: how many were used, of how many found.
     counts: dict[str, int]
-    answers: Answers | None = None
+    predictions: Predictions | None = None
     # "test set", "mean over splits" or "estimate from folds"
     accuracy_kind: str = "test set"
-    strangers: Answers | None = None
+    strangers: Predictions | None = None
     grid: Grid | None = None
     # Whether the stages are a caller's own, and not those of the config.
     own_stages: bool = False
     chosen: dict[str, Any] = field(default_factory=dict)
-    views: Views = field(default_factory=Views)
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
     # What the user should know, each with the files that it is about.
     notes: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def split_accuracies(self) -> list[float]:
-        return list(self.answers.accuracy_by(self.answers.split).values()) if self.answers else []
+        return list(self.predictions.accuracy_by(self.predictions.split).values()) if self.predictions else []
 
     @property
     def accuracy(self) -> float | None:
@@ -87,17 +87,17 @@ class Result:
 
     @property
     def test_count(self) -> int:
-        return len(self.answers or ())
+        return len(self.predictions or ())
 
     @property
     def class_accuracies(self) -> dict[str, float]:
-        by_class = self.answers.accuracy_by(self.answers.truth) if self.answers else {}
+        by_class = self.predictions.accuracy_by(self.predictions.truth) if self.predictions else {}
         return {self.classes[index]: rate for index, rate in by_class.items()}
 
     @property
     def open_set(self) -> OpenSet | None:
-        if not (self.answers and self.strangers):
+        if not (self.predictions and self.strangers):
             return None
         return OpenSet.of(
-            self.answers, self.strangers, self.model.reject.false_accept_rate if self.model.reject else None
+            self.predictions, self.strangers, self.model.reject.false_accept_rate if self.model.reject else None
         )

@@ -11,15 +11,15 @@ import torch
 
 from torchface.config import specs
 from torchface.config.schema import Config, load_config
-from torchface.data.settings import SELECTORS
-from torchface.data.splits import Split
+from torchface.data.sets.settings import SELECTORS
+from torchface.data.splits.protocols import Split
 from torchface.errors import UserError
 from torchface.experiment import notes
+from torchface.experiment.diagnostics import diagnose
 from torchface.experiment.result import Grid, Result
 from torchface.experiment.study import Study
-from torchface.experiment.views import views_of
 from torchface.grid import StageTree
-from torchface.metrics import Answers
+from torchface.metrics import Predictions
 from torchface.ops.devices import resolve_device
 from torchface.progress import track
 from torchface.recognizer.model import Recognizer
@@ -43,8 +43,8 @@ class Tests:
     """What all the splits gave."""
 
     first: Trial
-    known: Answers
-    strangers: Answers | None
+    known: Predictions
+    strangers: Predictions | None
     rates: np.ndarray  # each variant's mean accuracy, if there is a grid
 
 
@@ -67,7 +67,7 @@ def run_experiment(
     saved = (
         tests.first
         if tests and study.is_single
-        else _train(study, variants, study.learnable, capped=False, calibrated=True)
+        else _train(study, variants, study.learnable, clamp_to_data=False, calibrated=True)
     )
     _record_source(study, saved)
 
@@ -87,7 +87,7 @@ def run_experiment(
     if config.choose_on_folds:
         result.chosen = {key: value for key, value in config.cells()[here[saved.own]].items() if _is_stage_key(key)}
     if tests:
-        result.answers, result.strangers = tests.known, tests.strangers
+        result.predictions, result.strangers = tests.known, tests.strangers
     if tests and cells:
         accuracy = _other_setups(cells, set(here), study)
         accuracy[here] = tests.rates[:-1]
@@ -96,8 +96,8 @@ def run_experiment(
         result.notes |= notes.blank_cells(accuracy, tests.first.tree, len(here))
 
     shown, split = (tests.first, study.splits[0]) if tests else (saved, Split(study.learnable, study.learnable))
-    result.views = views_of(
-        shown.model, study.faces, study.targets, split, result.answers, config, shown.tree, shown.own
+    result.diagnostics = diagnose(
+        shown.model, study.faces, study.targets, split, result.predictions, config, shown.tree, shown.own
     )
     return result
 
@@ -123,13 +123,15 @@ def _run_splits(study: Study, variants: list[Config]) -> Tests | None:
         )
     if first is None:
         return None
-    return Tests(first, Answers.join(known), Answers.join(strangers) if strangers else None, np.mean(rates, axis=0))
+    return Tests(
+        first, Predictions.join(known), Predictions.join(strangers) if strangers else None, np.mean(rates, axis=0)
+    )
 
 
-def _train(study: Study, variants: list[Config], train: np.ndarray, capped: bool, calibrated: bool) -> Trial:
+def _train(study: Study, variants: list[Config], train: np.ndarray, clamp_to_data: bool, calibrated: bool) -> Trial:
     """The last variant is the config itself, unless the best of the others is to be chosen on folds."""
     data, classes = study.examples(train)
-    tree, own = study.fit(variants, data, capped), len(variants) - 1
+    tree, own = study.fit(variants, data, clamp_to_data), len(variants) - 1
     if study.config.choose_on_folds:
         fair = [
             index for index in range(own) if variants[index].distort == study.config.distort and not tree.error(index)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from torchface.data.tables import Table
+from torchface.data.tables.arrays import Table
 from torchface.features.pca import PCA
 from torchface.settings import SettingError
 

@@ -19,7 +19,7 @@ class ICA(Stage):
     """Whitens by PCA, then turns the axes until the scores are as far from Gaussian as possible (log cosh)."""
 
     takes_uint8 = True
-    personal = True
+    refit_in_folds = True
 
     mean: Tensor
     basis: Tensor  # (components, D): the unmixing matrix
@@ -38,7 +38,7 @@ class ICA(Stage):
     def fit(self, x: Any, y: Any = None) -> Self:
         x = training_rows(x, self.device, keep_uint8=True)
         pca = PCA(self.components, whiten=True)
-        pca.capped, pca.name = self.capped, self.name
+        pca.clamp_to_data, pca.name = self.clamp_to_data, self.name
         pca.fit(x)
         rotation = self._rotation(pca(x).double())
         self.mean, self.basis = pca.mean, (rotation.to(pca.basis) * pca.eigenvalues.rsqrt()) @ pca.basis

@@ -33,7 +33,7 @@ class LDA(Stage):
     covariance is moved by `shrinkage` towards a multiple of the identity; "auto" estimates that from the data.
     """
 
-    personal = True
+    refit_in_folds = True
 
     mean: Tensor
     basis: Tensor  # (components, D)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torchface.ops.streams import collect
 from torchface.settings import Count, Share, checked
 from torchface.stages.imaging import ImageStage
-from torchface.stages.stage import Examples
+from torchface.stages.stage import FeatureSet
 
 
 class Mirror(ImageStage):
@@ -26,11 +26,11 @@ class Mirror(ImageStage):
     def forward(self, x: Tensor) -> Tensor:
         return x
 
-    def pass_on(self, data: Examples) -> Examples:
+    def pass_on(self, data: FeatureSet) -> FeatureSet:
         if data.originals > self.up_to:
             return data
         x = self.images(collect(data.x))
         weights = torch.ones(len(x), device=x.device) if data.weights is None else data.weights
-        return Examples(
+        return FeatureSet(
             torch.cat([x, x.flip(3)]), data.y.repeat(2), data.originals, torch.cat([weights, weights * self.weight])
         )

@@ -14,7 +14,7 @@ from torchface.ops.products import inner
 from torchface.ops.streams import Rows, collect
 from torchface.settings import Count, SettingError, Share, Whole, checked
 from torchface.stages.inputs import as_tensor
-from torchface.stages.stage import Examples, Stage
+from torchface.stages.stage import FeatureSet, Stage
 
 
 class PCA(Stage):
@@ -25,7 +25,7 @@ class PCA(Stage):
     """
 
     takes_uint8 = True
-    personal = True
+    refit_in_folds = True
 
     mean: Tensor
     basis: Tensor  # (components, D), orthonormal
@@ -86,9 +86,9 @@ class PCA(Stage):
         self.total_variance = found.total_variance.to(found.mean.dtype)
 
     @classmethod
-    def fit_together(cls, stages: Sequence[Self], data: Sequence[Examples]) -> list[Examples | UserError]:
+    def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[FeatureSet | UserError]:
         """One decomposition serves every dimension."""
-        results: dict[Stage, Examples | UserError] = {}
+        results: dict[Stage, FeatureSet | UserError] = {}
         sharing = defaultdict(list)
         for stage, examples in zip(stages, data, strict=True):
             sharing[examples, stage.solver].append(stage)

@@ -11,7 +11,7 @@ from torchface.ops.products import class_means, inner
 from torchface.ops.streams import Rows
 from torchface.settings import Count, Fraction, Positive, checked
 from torchface.stages.inputs import as_float, as_tensor, finite, training_labels
-from torchface.stages.stage import Examples, Stage
+from torchface.stages.stage import FeatureSet, Stage
 
 
 class WCCN(Stage):
@@ -22,7 +22,7 @@ class WCCN(Stage):
     all there is with one photo a person. Each band comes out at the same length, so a scarf spoils only its own.
     """
 
-    personal = True
+    refit_in_folds = True
 
     mean: Tensor  # (D,)
     axes: Tensor  # (D, rank): each band's directions, scaled by the root of how much is taken off
@@ -46,7 +46,7 @@ class WCCN(Stage):
     def rows_at_once(self, x: Rows) -> int:
         return 128 if self.device.type == "cpu" else super().rows_at_once(x)
 
-    def learn(self, data: Examples) -> None:
+    def learn(self, data: FeatureSet) -> None:
         self.fit(self.training_input(data), data.y, data.weights)
 
     def fit(self, x: Any, y: Any = None, weights: Tensor | None = None) -> Self:

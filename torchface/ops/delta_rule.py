@@ -38,7 +38,7 @@ class NetworkStack:
         self.hidden_move, self.output_move = torch.zeros_like(self.hidden), torch.zeros_like(self.output)
 
     def layers(self, index: int) -> Layers:
-        """Views of one network's weights."""
+        """Diagnostics of one network's weights."""
         units, inputs = (slice(1, 1 + size) for size in self.sizes[index])
         hidden, output = self.hidden[index], self.output[index]
         return hidden[inputs, units].T, hidden[0, units], output[units].T, output[0]

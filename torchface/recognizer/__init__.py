@@ -1,1 +1,1 @@
-"""Stages with their framing, names and thresholds."""
+"""Stages with their preprocessor, names and thresholds."""

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from torchface.data.pictures import Label, as_label, as_pictures, sorted_labels
-from torchface.data.reading import content_hashes
+from torchface.data.images.loading import content_hashes
 from torchface.errors import UserError, some, suggest
 from torchface.ops.devices import upload
+from torchface.recognizer.inputs import Label, as_label, as_pictures, sorted_labels
 from torchface.recognizer.provenance import listed
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Enrolment(NamedTuple):
 @torch.no_grad()
 def enroll(model: "Recognizer", name: Label, images: Any) -> Enrolment:
     name = as_label(name)
-    pixels, _ = model.learnable_faces(as_pictures(images), model.framing)
+    pixels, _ = model.learnable_faces(as_pictures(images), model.preprocessor)
     offered = len(pixels)
     pixels = upload(pixels, model.device)
     pixels = pixels[model.gate(pixels, lenient=True)] if offered else pixels

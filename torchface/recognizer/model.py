@@ -1,4 +1,4 @@
-"""A chain of stages with all that turns it into a recognizer: framing, names, and thresholds."""
+"""A chain of stages with all that turns it into a recognizer: preprocessor, names, and thresholds."""
 
 import math
 import warnings
@@ -14,15 +14,15 @@ from torch.utils.data import Dataset
 from torchface.classifiers.knn import KNN
 from torchface.config import specs
 from torchface.config.schema import Config, load_config
-from torchface.data.framing import Box, Face, Framing, ImageSettings, spread
-from torchface.data.images import DamagedImageError
-from torchface.data.pictures import Label, as_label, as_pictures, picture_name, sorted_labels, unpack
-from torchface.data.reading import LEFT_OUT, Found, Reading, content_hashes, in_threads, read_faces
-from torchface.detection.cascade import CascadeCropper
+from torchface.data.images.decoding import DamagedImageError
+from torchface.data.images.loading import LEFT_OUT, DetectionStatus, FaceBatch, content_hashes, load_faces
+from torchface.data.images.preprocessor import FaceCrop, ImageSettings, Preprocessor, spread
+from torchface.detection.detector import Box
 from torchface.errors import UserError, some
 from torchface.ops.devices import resolve_device, upload
 from torchface.ops.streams import collect
 from torchface.recognizer import enrolment, saving
+from torchface.recognizer.inputs import Label, as_label, as_pictures, picture_name, sorted_labels, unpack
 from torchface.recognizer.provenance import Provenance, listed
 from torchface.rejection.calibration import calibrate
 from torchface.rejection.decision import Match, decide
@@ -31,14 +31,10 @@ from torchface.rejection.settings import RejectSettings
 from torchface.rejection.threshold import StrangerTail, support, threshold
 from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
-from torchface.stages.stage import Examples
+from torchface.stages.stage import FeatureSet
 
 DEFAULT_REJECT = RejectSettings()
 PICTURES_AT_ONCE = 256
-
-
-def framing_for(settings: ImageSettings) -> Framing:
-    return Framing(settings, CascadeCropper() if settings.detect else None)
 
 
 class Recognizer(nn.Module):
@@ -62,10 +58,10 @@ class Recognizer(nn.Module):
         self.features = Chain(features)
         self.classifier = KNN() if classifier is None else classifier
         self.image = ImageSettings(**dict(image or {}))
-        self.gate = FaceGate(self.image.detect)
+        self.gate = FaceGate(bool(self.image.detect))
         self.reject = None if reject is None else RejectSettings(**dict(reject))
         self.people = people
-        self.framing = framing_for(self.image)
+        self.preprocessor = Preprocessor(self.image)
         self.names: list[Label] = []
         self.tail: StrangerTail | None = None
         self.calibrated_on = 0  # people
@@ -102,8 +98,8 @@ class Recognizer(nn.Module):
         pictures, given = as_pictures(images), [as_label(label) for label in ([] if labels is None else labels)]
         if len(given) != len(pictures) or not given:
             raise UserError(f"fit takes one label for each image; got {len(pictures)} images and {len(given)} labels.")
-        framing = framing_for(self.image).sized_for(pictures[index] for index in spread(len(pictures)))
-        pixels, kept = self.learnable_faces(pictures, framing)
+        preprocessor = Preprocessor(self.image).sized_for(pictures[index] for index in spread(len(pictures)))
+        pixels, kept = self.learnable_faces(pictures, preprocessor)
         names = sorted_labels(given[index] for index in kept)
         if lost := set(given) - set(names):
             raise UserError(
@@ -111,27 +107,27 @@ class Recognizer(nn.Module):
             )
         column_of = {name: column for column, name in enumerate(names)}
         columns = torch.tensor([column_of[given[index]] for index in kept])
-        data = Examples(upload(pixels, self.device), upload(columns, self.device), len(kept))
+        data = FeatureSet(upload(pixels, self.device), upload(columns, self.device), len(kept))
         self.names = []  # should fitting fail, the old names must not be put to half-new stages
         with torch.no_grad():
             self.classifier.learn(next(self.features.train_on(data, [None])))
-        return self.complete(data, names, framing, content_hashes(pixels))
+        return self.complete(data, names, preprocessor, content_hashes(pixels))
 
     @torch.no_grad()
-    def complete(self, data: Examples, names: Sequence[Label], framing: Framing, hashes: Tensor) -> Self:
+    def complete(self, data: FeatureSet, names: Sequence[Label], preprocessor: Preprocessor, hashes: Tensor) -> Self:
         """Makes a recognizer of stages that have been fitted to `data`."""
         if self.reject:
             self.gate.learn(data)
         calibrated = self.reject is not None and self.people
         self.tail = calibrate(self.features, self.classifier, data, self.reject) if self.reject and calibrated else None
         self.calibrated_on = len(names) * calibrated
-        self.names, self.framing, self.provenance = list(names), framing, Provenance(listed(hashes, data.y))
+        self.names, self.preprocessor, self.provenance = list(names), preprocessor, Provenance(listed(hashes, data.y))
         return self
 
-    def _read(self, pictures: Any, framing: Framing) -> Reading:
-        if (pixels := framing.ready(pictures)) is not None:
-            return Reading(pixels, np.zeros(len(pixels), np.uint8))
-        reading = read_faces(pictures, framing)
+    def _read(self, pictures: Any, preprocessor: Preprocessor) -> FaceBatch:
+        if (pixels := preprocessor.ready(pictures)) is not None:
+            return FaceBatch(pixels, np.zeros(len(pixels), np.uint8))
+        reading = load_faces(pictures, preprocessor)
         if reading.damage:
             problems = (
                 f"{picture_name(pictures, index)}: {reason}" for index, reason in sorted(reading.damage.items())
@@ -139,13 +135,13 @@ class Recognizer(nn.Module):
             raise UserError(f"Cannot read {some(problems)}.")
         return reading
 
-    def learnable_faces(self, pictures: Any, framing: Framing) -> tuple[Tensor, list[int]]:
+    def learnable_faces(self, pictures: Any, preprocessor: Preprocessor) -> tuple[Tensor, list[int]]:
         """The faces that are surely their picture's subject, and the indices of those pictures."""
-        reading = self._read(pictures, framing)
-        usable = reading.found <= Found.SUBJECT
+        reading = self._read(pictures, preprocessor)
+        usable = reading.status <= DetectionStatus.ONE_LARGEST
         for index in np.flatnonzero(~usable).tolist():
             warnings.warn(
-                f"{picture_name(pictures, index)} is left out: {LEFT_OUT[reading.found[index]]}.", stacklevel=3
+                f"{picture_name(pictures, index)} is left out: {LEFT_OUT[reading.status[index]]}.", stacklevel=3
             )
         return reading.pixels if usable.all() else reading.pixels[torch.from_numpy(usable)], np.flatnonzero(
             usable
@@ -165,14 +161,14 @@ class Recognizer(nn.Module):
     def predict(self, images: Any) -> list[Any]:
         """The best label for each image's largest face, or None where there is no face. Nobody is rejected."""
         self._require_fitted()
-        reading = self._read(as_pictures(images), self.framing)
-        if not len(reading.found):
+        reading = self._read(as_pictures(images), self.preprocessor)
+        if not len(reading.status):
             return []
         classifier, names = self.classifier, self.names
         columns = classifier.predict(classifier.fed(self.features.forward(upload(reading.pixels, self.device))))
         return [
-            None if found == Found.NONE else names[column]
-            for column, found in zip(columns.tolist(), reading.found.tolist(), strict=True)
+            None if found == DetectionStatus.NONE else names[column]
+            for column, found in zip(columns.tolist(), reading.status.tolist(), strict=True)
         ]
 
     def identify(self, images: Any) -> list[Match]:
@@ -180,20 +176,16 @@ class Recognizer(nn.Module):
         self._require_fitted()
         pictures = as_pictures(images)
 
-        def faces_in(index: int) -> list[Face]:
-            try:
-                return self.framing.faces(pictures[index])
-            except DamagedImageError as error:
-                raise UserError(f"Cannot read {picture_name(pictures, index)}: {error}.") from None
-
         matches = []
         for start in range(0, len(pictures), PICTURES_AT_ONCE):
-            matches += self.identify_faces(
-                in_threads(faces_in, range(len(pictures))[start : start + PICTURES_AT_ONCE]), start
-            )
+            by_picture = self.preprocessor(pictures[start : start + PICTURES_AT_ONCE])
+            for index, faces in enumerate(by_picture, start):
+                if isinstance(faces, DamagedImageError):
+                    raise UserError(f"Cannot read {picture_name(pictures, index)}: {faces}.")
+            matches += self.identify_faces(by_picture, start)
         return matches
 
-    def identify_faces(self, by_picture: Sequence[Sequence[Face]], first: int = 0) -> list[Match]:
+    def identify_faces(self, by_picture: Sequence[Sequence[FaceCrop]], first: int = 0) -> list[Match]:
         """`identify`, for faces that are already cut out. The pictures are numbered from `first`."""
         places = [(index, face.box) for index, faces in enumerate(by_picture, first) for face in faces]
         matches = self.decide(*self.score([face for faces in by_picture for face in faces]), places)
@@ -202,7 +194,7 @@ class Recognizer(nn.Module):
         return sorted(seen + [Match(None, None, "no_face", index) for index in empty], key=lambda match: match.image)
 
     @torch.no_grad()
-    def score(self, faces: Sequence[Face]) -> tuple[Tensor, list[bool]]:
+    def score(self, faces: Sequence[FaceCrop]) -> tuple[Tensor, list[bool]]:
         """The faces' scores, and whether each looks like a face at all."""
         if not faces:
             return torch.empty((0, len(self.names))), []

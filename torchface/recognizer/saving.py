@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from torchface import model_file
 from torchface.config import specs
-from torchface.data.framing import Face
-from torchface.data.pictures import as_label
+from torchface.data.images.preprocessor import FaceCrop
 from torchface.errors import UserError, some
 from torchface.ops.devices import resolve_device
+from torchface.recognizer.inputs import as_label
 from torchface.recognizer.provenance import Provenance
 from torchface.rejection.threshold import StrangerTail
 
@@ -28,7 +28,7 @@ def save(model: "Recognizer", path: str | Path) -> None:
     settings = {
         "features": [specs.describe(stage) for stage in model.features],
         "classifier": specs.describe(model.classifier),
-        "image": model.framing.settings.model_dump(),
+        "image": model.preprocessor.settings.model_dump(),
         "reject": model.reject and model.reject.model_dump(),
         "people": model.people,
         "names": model.names,
@@ -82,7 +82,7 @@ def _restored(
     trained, tested = (tensors.pop(f"provenance.{name}").view(-1, 2) for name in ("trained", "tested"))
     model.provenance = Provenance(trained, tested, dict(settings["test_source"]))
     model.load_state_dict(tensors)
-    scores, _ = model.to(device).score([Face(np.zeros(model.framing.shape, np.uint8), None)])
+    scores, _ = model.to(device).score([FaceCrop(np.zeros(model.preprocessor.shape, np.uint8), None)])
     if scores.shape != (1, len(model.names)) or not scores.isfinite().all():
         raise ValueError("the tensors do not fit the names")
     return model

@@ -13,7 +13,7 @@ from torchface.rejection.settings import RejectSettings
 from torchface.rejection.threshold import MIN_PEOPLE, StrangerTail
 from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
-from torchface.stages.stage import Examples
+from torchface.stages.stage import FeatureSet
 
 # Further folds are skipped once this many people have been strangers, and a fold scores at most this many images.
 ENOUGH_STRANGERS = 100
@@ -21,7 +21,9 @@ MAX_QUERIES = 4000
 IMAGE_FOLDS = 4
 
 
-def calibrate(features: Chain, classifier: Classifier, data: Examples, settings: RejectSettings) -> StrangerTail | None:
+def calibrate(
+    features: Chain, classifier: Classifier, data: FeatureSet, settings: RejectSettings
+) -> StrangerTail | None:
     """`features` and `classifier` are already fitted to `data`, and stay as they are."""
     y = data.y.cpu()
     people = int(y.max()) + 1
@@ -38,20 +40,22 @@ def calibrate(features: Chain, classifier: Classifier, data: Examples, settings:
     return StrangerTail.of(scores, gallery=people - people // count, strangers=int((fold_of < used).sum()))
 
 
-def _held_out_scores(features: Chain, classifier: Classifier, data: Examples, folds: list[Tensor]) -> Iterator[Tensor]:
+def _held_out_scores(
+    features: Chain, classifier: Classifier, data: FeatureSet, folds: list[Tensor]
+) -> Iterator[Tensor]:
     """For each fold, the best score of the images that it leaves out."""
     outputs = features.train_on(data, folds)
     for fold in track(folds, "Calibrating"):
         output = next(outputs)
         output = replace(output, x=collect(output.x))
-        twin = classifier.clone(capped=True)
+        twin = classifier.clone(clamp_to_data=True)
         twin.learn(output.among(fold))
         held = (~fold).nonzero()[:, 0]
         yield collect(twin.transform(collect(output.x)[held[:: -(-len(held) // MAX_QUERIES)]])).amax(1)
         del output  # or two folds' features would be held at once
 
 
-def _with_few_people(features: Chain, classifier: Classifier, data: Examples, people: int) -> StrangerTail:
+def _with_few_people(features: Chain, classifier: Classifier, data: FeatureSet, people: int) -> StrangerTail:
     y, images = data.y.cpu(), collect(data.x)
 
     def typical(folds: list[Tensor], stand_ins: Tensor) -> float:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from torchface.data.framing import Box
+from torchface.detection.detector import Box
 
 Reason = Literal["unknown", "ambiguous", "no_face"]
 

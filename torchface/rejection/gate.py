@@ -14,7 +14,7 @@ from torchface.ops.products import gram
 from torchface.ops.streams import collect, select_rows
 from torchface.stages.imaging import ImageStage
 from torchface.stages.inputs import as_tensor
-from torchface.stages.stage import Examples
+from torchface.stages.stage import FeatureSet
 
 SIDE = 32
 SAMPLE = 256  # faces that it learns from, and decoys of each kind
@@ -41,7 +41,7 @@ class FaceGate(ImageStage):
         self.detected = detected
         self.learns("weight")
 
-    def learn(self, data: Examples) -> None:
+    def learn(self, data: FeatureSet) -> None:
         count = len(data.y)
         self.fit(collect(select_rows(data.x, torch.arange(count) % -(-count // SAMPLE) == 0)))
         # A few people show little of how faces vary, so the fewer they are, the lower the bar.

@@ -43,7 +43,7 @@ _STYLE: dict[Any, Any] = {
 
 
 @dataclass(frozen=True)
-class Picture:
+class RenderedFigure:
     section: str
     name: str
     title: str
@@ -152,7 +152,7 @@ def colours(count: int) -> np.ndarray:
     return matplotlib.colors.hsv_to_rgb(hsv)
 
 
-def render(axes: Axes, section: str, name: str, title: str, caption: str) -> Picture:
+def render(axes: Axes, section: str, name: str, title: str, caption: str) -> RenderedFigure:
     figure = axes.figure
     assert isinstance(figure, Figure)
     width, height = figure.get_size_inches()
@@ -161,4 +161,4 @@ def render(axes: Axes, section: str, name: str, title: str, caption: str) -> Pic
     canvas.draw()
     image, file = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"), io.BytesIO()
     image.save(file, "PNG", compress_level=2)
-    return Picture(section, name, title, caption, file.getvalue(), *image.size)
+    return RenderedFigure(section, name, title, caption, file.getvalue(), *image.size)

@@ -20,7 +20,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
 def write_predictions(path: Path, result: Result) -> None:
     def rows() -> Iterator[list[Any]]:
-        for answers in filter(None, (result.answers, result.strangers)):
+        for answers in filter(None, (result.predictions, result.strangers)):
             columns = (
                 answers.sample,
                 answers.truth,

@@ -15,7 +15,7 @@ from torch.utils.tensorboard.summary import hparams
 from torchface.config import specs
 from torchface.experiment.result import Result
 from torchface.report import summary
-from torchface.report.canvas import Picture
+from torchface.report.canvas import RenderedFigure
 from torchface.report.grid_table import GridTable
 from torchface.text import markdown_block, printable
 
@@ -23,7 +23,7 @@ THUMBNAIL = 48
 MAX_CURVES = 100
 
 
-def write_dashboard(folder: Path, result: Result, pictures: list[Picture]) -> None:
+def write_dashboard(folder: Path, result: Result, pictures: list[RenderedFigure]) -> None:
     with SummaryWriter(str(folder), max_queue=10_000) as writer:
         events = writer._get_file_writer()
         for picture in pictures:
@@ -46,7 +46,7 @@ def write_dashboard(folder: Path, result: Result, pictures: list[Picture]) -> No
             events.add_summary(message)
 
         for epoch, (loss, accuracy) in enumerate(
-            [] if result.views.history is None else result.views.history.tolist(), 1
+            [] if result.diagnostics.history is None else result.diagnostics.history.tolist(), 1
         ):
             writer.add_scalar("bp/loss", loss, epoch)
             writer.add_scalar("bp/accuracy", accuracy, epoch)
@@ -89,15 +89,16 @@ def _add_curves(writer: SummaryWriter, table: GridTable) -> None:
 
 
 def _add_embedding(writer: SummaryWriter, result: Result) -> None:
-    views = result.views
-    if views.embedding is None or views.embedded_classes is None or views.embedding.shape[1] < 2:
+    diagnostics = result.diagnostics
+    if diagnostics.embedding is None or diagnostics.embedded_classes is None or diagnostics.embedding.shape[1] < 2:
         return
-    labels = [printable(result.classes[index]).strip() or "?" for index in views.embedded_classes]
+    labels = [printable(result.classes[index]).strip() or "?" for index in diagnostics.embedded_classes]
     thumbnails = None
-    if views.thumbnails is not None:  # they must be square floats
+    if diagnostics.thumbnails is not None:  # they must be square floats
         images = (
-            Image.fromarray(np.repeat(image, 3 // len(image), axis=0).transpose(1, 2, 0)) for image in views.thumbnails
+            Image.fromarray(np.repeat(image, 3 // len(image), axis=0).transpose(1, 2, 0))
+            for image in diagnostics.thumbnails
         )
         squares = [np.asarray(ImageOps.pad(image, (THUMBNAIL, THUMBNAIL), color="white")) for image in images]
         thumbnails = torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2) / 255
-    writer.add_embedding(views.embedding, labels, thumbnails, global_step=0, tag="faces")
+    writer.add_embedding(diagnostics.embedding, labels, thumbnails, global_step=0, tag="faces")

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from torchface.experiment.result import Result
-from torchface.report.canvas import DPI, INK, ORANGE, Picture, frame, legible, render
+from torchface.report.canvas import DPI, INK, ORANGE, RenderedFigure, frame, legible, render
 
 SECTION = "Faces"
 GAP, CAPTION = 10, 24  # pixels
@@ -64,52 +64,50 @@ def _wrapped(
     return [tiles[start : start + across] for start in range(0, len(tiles), across)]
 
 
-def face_figures(result: Result) -> Iterator[Picture]:
-    views = result.views
-    if views.mean_face is not None and views.centred_faces is not None:
+def face_figures(result: Result) -> Iterator[RenderedFigure]:
+    diagnostics = result.diagnostics
+    if diagnostics.mean_face is not None and diagnostics.centred_faces is not None:
         yield render(
-            montage([[("", views.mean_face)]], 190),
+            montage([[("", diagnostics.mean_face)]], 190),
             SECTION,
             "mean_face",
             "The mean face",
             "The average of the training images.",
         )
-        centred = montage(_wrapped([("", face) for face in views.centred_faces], 4))
+        centred = montage(_wrapped([("", face) for face in diagnostics.centred_faces], 4))
         yield render(centred, SECTION, "centred_faces", "Centred faces", "Training images less the mean face.")
-    kind = "Fisherfaces" if views.directions_of == "LDA" else "Independent components"
+    kind = "Fisherfaces" if diagnostics.directions_of == "LDA" else "Independent components"
     for images, name, title, caption in [
         (
-            views.eigenfaces,
+            diagnostics.eigenfaces,
             "eigenfaces",
             "Eigenfaces",
             "Numbered by falling eigenvalue, each stretched to its own range.",
         ),
         (
-            views.reconstructions,
+            diagnostics.reconstructions,
             "reconstructions",
             "A face from its components",
             "A test face rebuilt as mean + U Uᵀ (face − mean), from this many components.",
         ),
-        (views.directions, "directions", kind, "The first directions that the features look along, as images."),
+        (diagnostics.directions, "directions", kind, "The first directions that the features look along, as images."),
     ]:
         if images:
             yield render(montage(_wrapped(list(images.items()), 5)), SECTION, name, title, caption)
-    if views.mistakes:
+    if diagnostics.mistakes:
         tiles = [
             tile
-            for face, truth, other, taken_for in views.mistakes
+            for face, truth, other, taken_for in diagnostics.mistakes
             for tile in (
                 (legible(result.classes[truth], 14), face),
                 ("→ " + legible(result.classes[taken_for], 12), other),
             )
         ]
-        caption = (
-            f"{len(views.mistakes)} of the errors, each beside a training image of the class that it was taken for (→)."
-        )
+        caption = f"{len(diagnostics.mistakes)} errors, each beside a training image of the class it was taken for (→)."
         yield render(montage(_wrapped(tiles, 8), pairs=True), "Errors", "mistakes", "Misrecognised faces", caption)
 
 
-def contact_sheet(sheet: Mapping[str, np.ndarray]) -> Picture:
+def contact_sheet(sheet: Mapping[str, np.ndarray]) -> RenderedFigure:
     axes = montage([[("", image) for image in images] for images in sheet.values()], tile_width=56, left=2.3)
     step = axes.get_ylim()[0] / len(sheet)
     for row, name in enumerate(sheet):

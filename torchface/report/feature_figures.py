@@ -14,7 +14,7 @@ from torchface.report.canvas import (
     INK,
     MUTED,
     ORANGE,
-    Picture,
+    RenderedFigure,
     colours,
     frame,
     legend_room,
@@ -96,24 +96,30 @@ def _score_plot(sets: dict[str, tuple[np.ndarray, np.ndarray]], names: Sequence[
     return axes
 
 
-def feature_figures(result: Result) -> Iterator[Picture]:
-    views = result.views
-    if views.axis_scores:
-        first = next(iter(views.axis_scores)).lower()
+def feature_figures(result: Result) -> Iterator[RenderedFigure]:
+    diagnostics = result.diagnostics
+    if diagnostics.axis_scores:
+        first = next(iter(diagnostics.axis_scores)).lower()
         caption = f"Each sample on the one discriminant axis. The line is midway between the {first} means."
         yield render(
-            _score_plot(views.axis_scores, result.classes), SECTION, "scores", "Scores of the two classes", caption
+            _score_plot(diagnostics.axis_scores, result.classes),
+            SECTION,
+            "scores",
+            "Scores of the two classes",
+            caption,
         )
-    if views.spectrum is not None:
+    if diagnostics.spectrum is not None:
         caption = "The eigenvalues, as shares of the total variance. The line marks the saved model's dimension."
-        yield render(spectrum(views.spectrum, views.components), SECTION, "spectrum", "Eigenvalue spectrum", caption)
-    if views.embedding is not None and views.embedded_classes is not None:
-        images = "Test images" if result.answers else "Training images"
+        yield render(
+            spectrum(diagnostics.spectrum, diagnostics.components), SECTION, "spectrum", "Eigenvalue spectrum", caption
+        )
+    if diagnostics.embedding is not None and diagnostics.embedded_classes is not None:
+        images = "Test images" if result.predictions else "Training images"
         for width, word in ((2, "two"), (3, "three")):
-            if views.embedding.shape[1] >= width:
+            if diagnostics.embedding.shape[1] >= width:
                 axes = scatter(
-                    views.embedding[:, :width],
-                    views.embedded_classes,
+                    diagnostics.embedding[:, :width],
+                    diagnostics.embedded_classes,
                     result.classes,
                     [f"Component {n}" for n in (1, 2, 3)],
                 )

@@ -17,7 +17,7 @@ from torchface.report.canvas import (
     INK,
     MUTED,
     ORANGE,
-    Picture,
+    RenderedFigure,
     colours,
     frame,
     legend_room,
@@ -186,7 +186,7 @@ def _waterfall(table: GridTable) -> Axes:
     return axes
 
 
-def grid_figures(table: GridTable) -> Iterator[Picture]:
+def grid_figures(table: GridTable) -> Iterator[RenderedFigure]:
     if np.isnan(table.rates).all():
         return
     yield render(_heat_map(table), SECTION, "grid_heat_map", "Recognition rate (%)", "")

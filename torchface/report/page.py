@@ -9,14 +9,14 @@ from jinja2 import Environment, StrictUndefined
 
 from torchface.experiment.result import Result
 from torchface.report import summary
-from torchface.report.canvas import Picture
+from torchface.report.canvas import RenderedFigure
 from torchface.report.grid_table import GridTable
 from torchface.text import percent, printable
 
 SECTIONS = ("Grid", "Strangers", "Errors", "Faces", "Features", "Training")
 
 
-def write_page(path: Path, result: Result, pictures: list[Picture]) -> None:
+def write_page(path: Path, result: Result, pictures: list[RenderedFigure]) -> None:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
         "percent": percent,

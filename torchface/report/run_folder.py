@@ -6,7 +6,7 @@ from pathlib import Path
 from torchface import model_file
 from torchface.experiment.result import Result
 from torchface.report import summary
-from torchface.report.canvas import Picture, styled
+from torchface.report.canvas import RenderedFigure, styled
 from torchface.report.csv_files import write_predictions
 from torchface.report.dashboard import write_dashboard
 from torchface.report.face_figures import face_figures
@@ -18,7 +18,7 @@ from torchface.report.page import write_page
 from torchface.report.score_figures import score_figures
 
 
-def draw(result: Result) -> list[Picture]:
+def draw(result: Result) -> list[RenderedFigure]:
     table = result.grid and GridTable.of(result.grid)
     with styled(
         [*result.classes, *([*table.rows, *table.columns, table.row_axis, table.column_axis] if table else [])]

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from torchface.experiment.result import Result
-from torchface.metrics import NOBODY, Answers, OpenSet
-from torchface.report.canvas import BLUE, INK, MUTED, ORANGE, Picture, legible, plot_frame, render
+from torchface.metrics import NOBODY, OpenSet, Predictions
+from torchface.report.canvas import BLUE, INK, MUTED, ORANGE, RenderedFigure, legible, plot_frame, render
 from torchface.report.grid_figures import matrix_axes
 from torchface.text import percent
 
@@ -29,7 +29,7 @@ def _history(history: np.ndarray) -> Axes:
     return axes
 
 
-def _confusion(answers: Answers, names: list[str]) -> tuple[Axes, str]:
+def _confusion(answers: Predictions, names: list[str]) -> tuple[Axes, str]:
     answers = answers[answers.predicted != NOBODY]
     classes = np.union1d(answers.truth, answers.predicted)
     caption = "Darker is a larger share of the row's images. All that is off the diagonal is an error."
@@ -57,7 +57,7 @@ def _confusion(answers: Answers, names: list[str]) -> tuple[Axes, str]:
     return axes, caption
 
 
-def _cumulative_match(answers: Answers, classes: int) -> Axes:
+def _cumulative_match(answers: Predictions, classes: int) -> Axes:
     axes = plot_frame("Rank", "True class within this rank (%)")
     rates = 100 * answers.cumulative_match(min(RANKS, classes))
     axes.plot(np.arange(1, len(rates) + 1), rates, "o-", color=BLUE, markersize=4)
@@ -88,11 +88,11 @@ def _open_set(open_set: OpenSet) -> Axes:
     return axes
 
 
-def score_figures(result: Result) -> Iterator[Picture]:
+def score_figures(result: Result) -> Iterator[RenderedFigure]:
     if open_set := result.open_set:
         caption = "The curve tries every threshold. The dot is the model's own, which was set without these images."
         yield render(_open_set(open_set), "Strangers", "open_set", "Identification against false accepts", caption)
-    if (history := result.views.history) is not None:
+    if (history := result.diagnostics.history) is not None:
         yield render(
             _history(history),
             "Training",
@@ -100,12 +100,12 @@ def score_figures(result: Result) -> Iterator[Picture]:
             "Training the BP network",
             "Mean loss and accuracy on the training set.",
         )
-    if result.answers and (result.answers.predicted != NOBODY).any():
-        axes, caption = _confusion(result.answers, result.classes)
+    if result.predictions and (result.predictions.predicted != NOBODY).any():
+        axes, caption = _confusion(result.predictions, result.classes)
         yield render(axes, "Errors", "confusion", "Confusion matrix", caption)
         caption = "The share of test images whose true class is among the best-scored few."
         yield render(
-            _cumulative_match(result.answers, len(result.model.names)),
+            _cumulative_match(result.predictions, len(result.model.names)),
             "Errors",
             "cumulative_match",
             "Cumulative match curve",

@@ -15,7 +15,7 @@ from torchface.text import percent
 def metrics(result: Result) -> dict[str, Any]:
     values: dict[str, Any] = {
         "accuracy": result.accuracy,
-        "accuracy_kind": result.accuracy_kind if result.answers else None,
+        "accuracy_kind": result.accuracy_kind if result.predictions else None,
         "train_count": result.train_count,
         "test_count": result.test_count,
         "confidence_interval": result.interval,
@@ -31,8 +31,8 @@ def metrics(result: Result) -> dict[str, Any]:
         values["grid"] = {"axes": grid.axes, "accuracy": rates, "saved_cell": grid.marked}
     if result.chosen:
         values["chosen"] = result.chosen
-    if result.answers:
-        values["cumulative_match"] = result.answers.cumulative_match(min(20, len(result.model.names))).tolist()
+    if result.predictions:
+        values["cumulative_match"] = result.predictions.cumulative_match(min(20, len(result.model.names))).tolist()
     if open_set := result.open_set:
         values["open_set"] = {
             "false_accept_rate_asked": open_set.asked,
@@ -81,7 +81,7 @@ def accuracy_sentence(result: Result) -> str:
 
 def further_sentences(result: Result) -> list[str]:
     sentences = []
-    if not result.model.people and result.answers:
+    if not result.model.people and result.predictions:
         sentences.append(
             "By class: " + ", ".join(f"{name} {percent(rate)}" for name, rate in result.class_accuracies.items()) + "."
         )
@@ -95,9 +95,9 @@ def further_sentences(result: Result) -> list[str]:
         )
     if note := result.model.threshold_note:
         sentences.append(note)
-        if result.answers and result.accuracy_kind == "test set" and not open_set:
+        if result.predictions and result.accuracy_kind == "test set" and not open_set:
             sentences.append(
-                f"With that threshold, identify names {percent(result.answers.named.mean())} of the test faces rightly."
+                f"With it, identify names {percent(result.predictions.named.mean())} of the test faces rightly."
             )
     return sentences
 

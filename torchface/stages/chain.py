@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torchface.ops.streams import collect
 from torchface.settings import SettingError
 from torchface.stages.inputs import as_tensor, training_labels
-from torchface.stages.stage import Examples, Fold, Stage
+from torchface.stages.stage import FeatureSet, Fold, Stage
 
 
 class Frozen(Stage):
@@ -23,7 +23,7 @@ class Frozen(Stage):
         super().__init__()
         self.module = module
 
-    def clone(self, capped: bool = False) -> Self:
+    def clone(self, clamp_to_data: bool = False) -> Self:
         return self
 
     def forward(self, x: Tensor) -> Tensor:
@@ -45,14 +45,14 @@ class Nest(Stage):
     """A stage that is made of others, and fits them through `train_on`."""
 
     takes_uint8 = True
-    personal = True
+    refit_in_folds = True
 
     def fit(self, x: Any, y: Any = None) -> Self:
         x = as_tensor(x, self.device)
-        self.learn(Examples(x, training_labels(torch.zeros(len(x)) if y is None else y, len(x), x.device), len(x)))
+        self.learn(FeatureSet(x, training_labels(torch.zeros(len(x)) if y is None else y, len(x), x.device), len(x)))
         return self
 
-    def learn(self, data: Examples) -> None:
+    def learn(self, data: FeatureSet) -> None:
         next(self.train_on(data, [None]))
 
     def extra_repr(self) -> str:
@@ -76,28 +76,28 @@ class Chain(Nest):
     def __len__(self) -> int:
         return len(self.stages)
 
-    def clone(self, capped: bool = False) -> Self:
-        return type(self)(stage.clone(capped) for stage in self)
+    def clone(self, clamp_to_data: bool = False) -> Self:
+        return type(self)(stage.clone(clamp_to_data) for stage in self)
 
     def forward(self, x: Tensor) -> Tensor:
         for stage in self.stages:
             x = stage(stage.fed(x)) if x.shape[0] == 1 else collect(stage.transform(x))
         return x
 
-    def train_on(self, data: Examples, folds: Sequence[Fold], keep_copies: bool = True) -> Iterator[Examples]:
-        personal = [index for index, stage in enumerate(self) if stage.personal]
+    def train_on(self, data: FeatureSet, folds: Sequence[Fold], keep_copies: bool = True) -> Iterator[FeatureSet]:
+        personal = [index for index, stage in enumerate(self) if stage.refit_in_folds]
         # Stages before the first personal one give the same features in every fold.
         shared = personal[0] if personal else len(self)
         for stage in self.stages[:shared]:
             data = next(stage.train_on(data, [None if any(fold is None for fold in folds) else folds[0]]))
-        outputs: Iterator[Examples] = repeat(data, len(folds))
+        outputs: Iterator[FeatureSet] = repeat(data, len(folds))
         for index, stage in enumerate(self.stages[shared:], shared):
             copies = keep_copies or index < personal[-1]
             outputs = stage.train_on(data, folds, copies) if index == shared else _then(stage, outputs, folds, copies)
-        return outputs if keep_copies else map(Examples.without_copies, outputs)
+        return outputs if keep_copies else map(FeatureSet.without_copies, outputs)
 
 
-def _then(stage: Stage, inputs: Iterator[Examples], folds: Sequence[Fold], keep_copies: bool) -> Iterator[Examples]:
+def _then(stage: Stage, inputs: Iterator[FeatureSet], folds: Sequence[Fold], keep_copies: bool) -> Iterator[FeatureSet]:
     for fold in folds:
         yield next(stage.train_on(next(inputs), [fold], keep_copies))
 
@@ -117,13 +117,13 @@ class Branches(Nest):
     def settings(self) -> dict[str, Any]:
         return dict(self.chains)
 
-    def clone(self, capped: bool = False) -> Self:
-        return type(self)(**{name: chain.clone(capped) for name, chain in self.chains.items()})
+    def clone(self, clamp_to_data: bool = False) -> Self:
+        return type(self)(**{name: chain.clone(clamp_to_data) for name, chain in self.chains.items()})
 
     def forward(self, x: Tensor) -> Tensor:
         return _joined([chain(x) for chain in self.chains.values()])
 
-    def train_on(self, data: Examples, folds: Sequence[Fold], keep_copies: bool = True) -> Iterator[Examples]:
+    def train_on(self, data: FeatureSet, folds: Sequence[Fold], keep_copies: bool = True) -> Iterator[FeatureSet]:
         # To a branch, every row that it is given is an original.
         given = replace(data, x=collect(data.x), originals=len(data.y))
         branches = [chain.train_on(given, folds, keep_copies=False) for chain in self.chains.values()]
@@ -131,7 +131,7 @@ class Branches(Nest):
             yield _kept(replace(data, x=_joined([collect(next(branch).x) for branch in branches])), keep_copies)
 
 
-def _kept(data: Examples, keep_copies: bool) -> Examples:
+def _kept(data: FeatureSet, keep_copies: bool) -> FeatureSet:
     return data if keep_copies else data.without_copies()
 
 

@@ -9,13 +9,13 @@ from torch import Tensor
 from torchface.errors import UserError
 from torchface.ops.streams import Rows, collect, map_rows
 from torchface.stages.inputs import as_tensor, finite, training_labels, training_rows
-from torchface.stages.stage import Examples, Stage
+from torchface.stages.stage import FeatureSet, Stage
 
 
 class Classifier(Stage):
     """`forward` gives (N, classes) scores: higher is better, and comparable between queries."""
 
-    personal = True
+    refit_in_folds = True
     classes: Tensor  # the label that each column of scores stands for
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class Classifier(Stage):
     def rows_at_once(self, x: Rows) -> int:
         return max(64, min(4096, (1 << 24) // max(1, len(self.classes))))
 
-    def pass_on(self, data: Examples) -> Examples:
+    def pass_on(self, data: FeatureSet) -> FeatureSet:
         return data
 
     def predict(self, x: Any) -> Tensor:

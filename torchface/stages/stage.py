@@ -23,7 +23,7 @@ _NOTHING_YET = torch.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class FeatureSet:
     """Training rows on their way through the stages. Augmented copies follow the originals."""
 
     x: Rows
@@ -31,16 +31,16 @@ class Examples:
     originals: int
     weights: Tensor | None = None
 
-    def among(self, fold: Fold) -> "Examples":
+    def among(self, fold: Fold) -> "FeatureSet":
         if fold is None:
             return self
         keep = fold.repeat(len(self.y) // len(fold))
         weights = None if self.weights is None else self.weights[keep]
-        return Examples(select_rows(self.x, keep), self.y[keep], int(keep[: self.originals].sum()), weights)
+        return FeatureSet(select_rows(self.x, keep), self.y[keep], int(keep[: self.originals].sum()), weights)
 
-    def without_copies(self) -> "Examples":
+    def without_copies(self) -> "FeatureSet":
         count = self.originals
-        return self if len(self.y) == count else Examples(collect(self.x)[:count], self.y[:count], count)
+        return self if len(self.y) == count else FeatureSet(collect(self.x)[:count], self.y[:count], count)
 
 
 @cache
@@ -55,11 +55,11 @@ class Stage(nn.Module):
     # Whether `forward` takes uint8 images as they are. Otherwise a chain gives it floats in 0-1.
     takes_uint8: ClassVar[bool] = False
     # Whether what it learns depends on who is in the training set, so that a fold must fit it again.
-    personal: ClassVar[bool] = False
+    refit_in_folds: ClassVar[bool] = False
     # The size of its temporaries beside its input's, if large: batches then shrink to stay in the cache.
     expansion: ClassVar[int] = 0
     # In a fold, a count that the smaller training set cannot give is lowered and not refused.
-    capped = False
+    clamp_to_data = False
     # What a config calls it, for messages.
     name: str | None = None
 
@@ -85,11 +85,11 @@ class Stage(nn.Module):
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
 
-    def clone(self, capped: bool = False) -> Self:
+    def clone(self, clamp_to_data: bool = False) -> Self:
         """A stage with the same settings, to be fitted anew."""
         known = all(hasattr(self, name) for name in parameter_names(type(self).__init__))
         twin = type(self)(**self.settings) if known else copy.deepcopy(self)
-        twin.capped, twin.name = capped, self.name
+        twin.clamp_to_data, twin.name = clamp_to_data, self.name
         return twin
 
     def learns(self, *names: str) -> None:
@@ -102,7 +102,7 @@ class Stage(nn.Module):
         return next((buffer.device for buffer in self._buffers.values() if buffer is not None), torch.device("cpu"))
 
     def limit(self, setting: str, wanted: int, available: int, reason: str) -> int:
-        if wanted > available and not self.capped:
+        if wanted > available and not self.clamp_to_data:
             key = f"{self.name}.{setting}" if self.name else setting
             raise SettingError(f"{key} is {wanted}, but {reason}. Lower it to {available} or less.")
         return min(wanted, available)
@@ -151,34 +151,34 @@ class Stage(nn.Module):
         """`forward` in batches."""
         return map_rows(lambda batch: self(self.fed(batch)), x, self.rows_at_once(x))
 
-    def training_input(self, data: Examples) -> Rows:
+    def training_input(self, data: FeatureSet) -> Rows:
         if isinstance(data.x, Tensor):
             return self.fed(data.x)
         return map_rows(self.fed, data.x, len(data.x))
 
-    def learn(self, data: Examples) -> None:
+    def learn(self, data: FeatureSet) -> None:
         if type(self).fit is not Stage.fit:
             self.fit(self.training_input(data), data.y)
 
-    def pass_on(self, data: Examples) -> Examples:
+    def pass_on(self, data: FeatureSet) -> FeatureSet:
         """What the next stage trains on. Augmentation overrides this."""
         return replace(data, x=self.transform(data.x))
 
-    def train_on(self, data: Examples, folds: Sequence[Fold], keep_copies: bool = True) -> Iterator[Examples]:
+    def train_on(self, data: FeatureSet, folds: Sequence[Fold], keep_copies: bool = True) -> Iterator[FeatureSet]:
         """For each fold, learns from its rows and passes on all. Only the fold None changes this stage."""
         for fold in folds:
-            stage = self.clone(capped=True) if self.personal and fold is not None else self
-            if self.personal or fold is None:
+            stage = self.clone(clamp_to_data=True) if self.refit_in_folds and fold is not None else self
+            if self.refit_in_folds or fold is None:
                 stage.learn(data.among(fold))
             yield stage.pass_on(data if keep_copies else data.without_copies())
 
     @classmethod
-    def fit_together(cls, stages: Sequence[Self], data: Sequence[Examples]) -> list[Examples | UserError]:
+    def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[FeatureSet | UserError]:
         """Fits each stage to its data, and gives what it passes on, or why it failed.
 
         Override it where one fit can serve many settings.
         """
-        results: list[Examples | UserError] = []
+        results: list[FeatureSet | UserError] = []
         for stage, examples in zip(stages, data, strict=True):
             try:
                 results.append(next(stage.train_on(examples, [None])))

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchface.data.reading import content_hashes
+from torchface.data.images.loading import content_hashes
 from torchface.ops.devices import generator
 from torchface.ops.filters import similarity, warp
 from torchface.settings import Fraction, NonNegative, Section

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from torchface.data.files import clean_name
-from torchface.data.mat import read_variables
-from torchface.data.samples import Sample, natural_key
-from torchface.data.settings import typed_path
+from torchface.data.images.files import clean_name
+from torchface.data.sets.mat import read_variables
+from torchface.data.sets.samples import Sample, natural_key
+from torchface.data.sets.settings import typed_path
 from torchface.errors import UserError
 
 Sides = tuple[np.ndarray, np.ndarray]

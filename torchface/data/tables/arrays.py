@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from torchface.data.mat import choose_variable, is_vector, read_variables
+from torchface.data.sets.mat import choose_variable, is_vector, read_variables
 from torchface.errors import UserError
 
 

@@ -10,15 +10,15 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from torchface.data.demo import open_demo
-from torchface.data.folders import open_folder
-from torchface.data.framing import Framing, ImageSettings, spread
-from torchface.data.images import DamagedImageError
-from torchface.data.mat import open_mat
-from torchface.data.reading import Reading, read_faces
-from torchface.data.samples import Content, Source, natural_key
-from torchface.data.selection import select
-from torchface.data.settings import DEMO, DataSettings, typed_path
+from torchface.data.images.decoding import DamagedImageError
+from torchface.data.images.loading import FaceBatch, load_faces
+from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spread
+from torchface.data.sets.demo import open_demo
+from torchface.data.sets.folders import open_folder
+from torchface.data.sets.mat import open_mat
+from torchface.data.sets.samples import Content, Source, natural_key
+from torchface.data.sets.selection import select
+from torchface.data.sets.settings import DEMO, DataSettings, typed_path
 from torchface.errors import UserError
 
 
@@ -64,12 +64,12 @@ class FaceDataset(Dataset[tuple[Any, int]]):
         self.is_plain = not image
 
     @cached_property
-    def framing(self) -> Framing:
-        return self.sized(Framing(self._image), range(len(self)))
+    def preprocessor(self) -> Preprocessor:
+        return self.sized(Preprocessor(self._image), range(len(self)))
 
-    def sized(self, framing: Framing, indices: Sequence[int]) -> Framing:
-        """`framing`, with a size that suits these samples unless it has one."""
-        return framing.sized_for(self._content_or_nothing(indices[place]) for place in spread(len(indices)))
+    def sized(self, preprocessor: Preprocessor, indices: Sequence[int]) -> Preprocessor:
+        """`preprocessor`, with a size that suits these samples unless it has one."""
+        return preprocessor.sized_for(self._content_or_nothing(indices[place]) for place in spread(len(indices)))
 
     def _content_or_nothing(self, index: int) -> Content:
         try:
@@ -77,9 +77,9 @@ class FaceDataset(Dataset[tuple[Any, int]]):
         except DamagedImageError:
             return b""
 
-    def read(self, indices: Sequence[int], framing: Framing | None = None) -> Reading:
+    def read(self, indices: Sequence[int], preprocessor: Preprocessor | None = None) -> FaceBatch:
         samples = [self.samples[index] for index in indices]
-        return read_faces(samples, framing or self.framing, self.source.content, self.settings.cache)
+        return load_faces(samples, preprocessor or self.preprocessor, self.source.content, self.settings.cache)
 
     def load(self, indices: Sequence[int] | None = None) -> Tensor:
         """Many images at once, untransformed, as (N, C, H, W) uint8."""

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchface.data.images import IMAGE_SUFFIXES, is_image
-from torchface.data.samples import natural_key
+from torchface.data.images.decoding import IMAGE_SUFFIXES, is_image
+from torchface.data.sets.samples import natural_key
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin", "icon\r"}
 _NOTES = ("readme", "license", "licence")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchface.data.tables import Table
+from torchface.data.tables.arrays import Table
 from torchface.errors import UserError, suggest
 
 SEPARATORS = (";", "\t", "|", ",", " ")  # of two that split a file equally well, the first is the likelier

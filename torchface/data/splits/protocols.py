@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from pydantic import Field, model_validator
 
-from torchface.data.dataset import FaceDataset
-from torchface.data.samples import Sample
-from torchface.data.selection import owner, with_numbers
-from torchface.data.settings import absolute_path
-from torchface.data.split_files import listed_split, read_split_files
+from torchface.data.sets.dataset import FaceDataset
+from torchface.data.sets.samples import Sample
+from torchface.data.sets.selection import owner, with_numbers
+from torchface.data.sets.settings import absolute_path
+from torchface.data.splits.files import listed_split, read_split_files
 from torchface.errors import UserError, some
 from torchface.settings import Count, ImageNumbers, Section, Share
 

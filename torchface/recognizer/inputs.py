@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from torchface.data.dataset import FaceDataset
-from torchface.data.samples import natural_key
+from torchface.data.sets.dataset import FaceDataset
+from torchface.data.sets.samples import natural_key
 from torchface.errors import UserError
 
 Label = str | int | float

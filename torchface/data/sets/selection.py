@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from torchface.data.samples import Sample, natural_key
-from torchface.data.settings import DataSettings
+from torchface.data.sets.samples import Sample, natural_key
+from torchface.data.sets.settings import DataSettings
 from torchface.errors import UserError, some, suggest
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchface.data.dataset import FaceDataset
-from torchface.data.framing import Framing
-from torchface.data.pixel_file import PixelFile
-from torchface.data.reading import Found, content_hashes
+from torchface.data.images.loading import DetectionStatus, content_hashes
+from torchface.data.images.preprocessor import Preprocessor
+from torchface.data.sets.dataset import FaceDataset
+from torchface.data.sets.pixel_file import PixelFile
 from torchface.errors import UserError, counted
 from torchface.ops.devices import upload
 from torchface.ops.processes import gather_items, process_count, process_rank, shares_of
@@ -22,39 +22,48 @@ BATCH_BYTES = 1 << 24
 
 
 @dataclass
-class Faces:
+class LoadedSet:
     dataset: FaceDataset
-    framing: Framing
-    found: np.ndarray  # a Found for each sample
+    preprocessor: Preprocessor
+    status: np.ndarray  # a DetectionStatus for each sample
     hashes: Tensor
     damage: dict[int, str]
     # None with several processes, where each reads what it needs through the cache.
     pixels: Tensor | PixelFile | None
 
     @classmethod
-    def scan(cls, dataset: FaceDataset, framing: Framing, wanted: np.ndarray | None = None) -> "Faces":
+    def scan(cls, dataset: FaceDataset, preprocessor: Preprocessor, wanted: np.ndarray | None = None) -> "LoadedSet":
         """Reads the `wanted` samples, or all. Several processes each read a share."""
         count = len(dataset)
         wanted = np.arange(count) if wanted is None else wanted
-        shape = (count, *framing.shape)
+        shape = (count, *preprocessor.shape)
         pixels: Tensor | PixelFile | None = None
         if process_count() == 1:
             fits = math.prod(shape) <= dataset.settings.memory_mb << 20
             pixels = torch.zeros(shape, dtype=torch.uint8) if fits else PixelFile(shape)
-        faces = cls(dataset, framing, np.full(count, Found.ONE), torch.zeros(count, dtype=torch.int64), {}, pixels)
+        faces = cls(
+            dataset,
+            preprocessor,
+            np.full(count, DetectionStatus.ONE),
+            torch.zeros(count, dtype=torch.int64),
+            {},
+            pixels,
+        )
         parts = []
         for indices in track(faces._batches(shares_of(wanted)[process_rank()]), "Reading images"):
-            reading = dataset.read(indices.tolist(), framing)
-            parts.append((indices, reading.found, content_hashes(reading.pixels).numpy(), reading.damage))
+            reading = dataset.read(indices.tolist(), preprocessor)
+            parts.append((indices, reading.status, content_hashes(reading.pixels).numpy(), reading.damage))
             if pixels is not None:
                 pixels[indices] = reading.pixels
         for indices, found, hashes, damage in gather_items(parts):
-            faces.found[indices], faces.hashes[indices] = found, torch.from_numpy(hashes)
+            faces.status[indices], faces.hashes[indices] = found, torch.from_numpy(hashes)
             faces.damage |= {int(indices[place]): reason for place, reason in sorted(damage.items())}
         return faces
 
     def _batches(self, indices: np.ndarray) -> list[np.ndarray]:
-        step = 64 if self.framing.cropper else min(2048, max(1, BATCH_BYTES // math.prod(self.framing.shape)))
+        step = (
+            64 if self.preprocessor.detector else min(2048, max(1, BATCH_BYTES // math.prod(self.preprocessor.shape)))
+        )
         return [indices[start : start + step] for start in range(0, len(indices), step)]
 
     def damage_list(self) -> list[str]:
@@ -71,7 +80,7 @@ class Faces:
     def load(self, indices: np.ndarray) -> Tensor:
         if self.pixels is not None:
             return self.pixels[indices]
-        return self.dataset.read(indices.tolist(), self.framing).pixels
+        return self.dataset.read(indices.tolist(), self.preprocessor).pixels
 
     def rows(self, indices: np.ndarray, device: torch.device, alter: Callable[[Tensor], Tensor] = lambda x: x) -> Rows:
         """The images on `device`: at once if they fit in memory, and otherwise as a stream."""

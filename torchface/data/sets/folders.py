@@ -6,11 +6,11 @@ from collections import Counter
 from itertools import takewhile
 from pathlib import Path
 
-from torchface.data.files import clean_name, find_images, stem
-from torchface.data.images import read_file
-from torchface.data.names import Name, guess_names, is_numbered, last_number, match_names, parse_name
-from torchface.data.samples import Sample, Source, natural_key, positions
-from torchface.data.settings import DataSettings
+from torchface.data.images.decoding import read_file
+from torchface.data.images.files import clean_name, find_images, stem
+from torchface.data.sets.names import Name, guess_names, is_numbered, last_number, match_names, parse_name
+from torchface.data.sets.samples import Sample, Source, natural_key, positions
+from torchface.data.sets.settings import DataSettings
 from torchface.errors import UserError, some
 
 _SIDES = {"train", "training", "test", "testing", "val", "valid", "validation", "gallery", "probe"}

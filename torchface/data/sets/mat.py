@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from torchface.data.images import DamagedImageError, to_8_bits
-from torchface.data.samples import Sample, Source, positions
-from torchface.data.settings import DataSettings
+from torchface.data.images.decoding import DamagedImageError, to_8_bits
+from torchface.data.sets.samples import Sample, Source, positions
+from torchface.data.sets.settings import DataSettings
 from torchface.errors import UserError, some, suggest
 
 _LABEL_NAMES = ("gnd", "label", "labels", "y", "target", "targets", "id", "ids", "class", "classes", "names")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from torchface.data.images import read_file
-from torchface.data.samples import Sample, Source
+from torchface.data.images.decoding import read_file
+from torchface.data.sets.samples import Sample, Source
 from torchface.errors import UserError
 
 PEOPLE, IMAGES, HEIGHT, WIDTH = 40, 10, 112, 92

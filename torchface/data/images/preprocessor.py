@@ -1,0 +1,190 @@
+"""From a picture to faces of one size: the one path that both training and use take."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from torchface.data.images.decoding import (
+    RESAMPLING,
+    DamagedImageError,
+    array_to_8_bits,
+    as_image,
+    decode,
+    upright_size,
+)
+from torchface.detection.detector import Box, Detection, Detector
+from torchface.detection.registry import DETECTORS
+from torchface.errors import UserError, suggest
+from torchface.ops.threads import in_threads
+from torchface.settings import Count, Section, Whole
+
+# A detector is given about this many decoded pixels at once.
+MAX_HELD_PIXELS = 1 << 25
+DEFAULT_MAX_PIXELS = 128 * 128
+MAX_INPUT_PIXELS = 1024 * 1024
+
+T = TypeVar("T")
+
+
+class ImageSettings(Section):
+    """The `image` section of a config."""
+
+    size: tuple[Count, Count] | None = None
+    pixels: Count | None = None
+    color: bool = False
+    box: tuple[Whole, Whole, Count, Count] | None = None
+    detect: bool | str = False
+    smallest_face: Count | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "ImageSettings":
+        if isinstance(self.detect, str) and self.detect not in DETECTORS:
+            raise ValueError(f"detect: {self.detect} is not a detector. {suggest(self.detect, DETECTORS)}")
+        if self.smallest_face and not self.detect:
+            raise ValueError("smallest_face is for a detector. Set image.detect, or leave it out.")
+        if self.box and self.detect:
+            raise ValueError("box and image.detect are two ways to crop. Keep one.")
+        if (math.prod(self.size) if self.size else self.pixels or 0) > MAX_INPUT_PIXELS:
+            raise ValueError(f"{'size' if self.size else 'pixels'} is over the limit of {MAX_INPUT_PIXELS:,} pixels.")
+        return self
+
+
+class FaceCrop(NamedTuple):
+    """One face at the model's size, and where it was in its picture."""
+
+    pixels: np.ndarray  # (C, H, W) uint8
+    box: Box | None
+
+
+class Preprocessor(nn.Module):
+    """Decodes pictures, finds or crops their faces, and resizes them."""
+
+    def __init__(self, settings: ImageSettings, detector: Detector | None = None) -> None:
+        super().__init__()
+        self.settings = settings
+        if settings.detect and detector is None:
+            detector = DETECTORS["cascade" if settings.detect is True else settings.detect](settings.smallest_face)
+        self.detector = detector
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        assert self.settings.size, "call sized_for first"
+        return (3 if self.settings.color else 1, *self.settings.size)
+
+    def fingerprint(self) -> str:
+        """All that its output depends on, for the image cache's key."""
+        return f"{self.settings!r} {self.detector and self.detector.fingerprint()}"
+
+    def sized_for(self, pictures: Iterable[Any]) -> "Preprocessor":
+        """Settles the size, if it is open: the commonest among the pictures, scaled to `pixels` or if it is huge."""
+        settings = self.settings
+        if settings.size:
+            return self
+        if self.detector:
+            height, width = self.detector.crop_size
+        elif settings.box:
+            width, height = settings.box[2:]
+        else:
+            height, width = _usual_size(pictures)
+        scale = math.sqrt((settings.pixels or min(height * width, DEFAULT_MAX_PIXELS)) / (height * width))
+        size = (max(1, round(height * scale)), max(1, round(width * scale)))
+        return Preprocessor(settings.model_copy(update={"size": size}), self.detector)
+
+    def forward(self, pictures: Sequence[Any]) -> list[list[FaceCrop] | DamagedImageError]:
+        """For each picture, its faces, largest first, or why it cannot be read."""
+        if not self.detector:
+            return in_threads(lambda picture: _attempt(lambda: [self.whole(picture)]), pictures)
+        results: list[Any] = []
+        held: dict[int, Any] = {}
+        for index, picture in enumerate(pictures):
+            results.append(image := _attempt(lambda picture=picture: as_image(picture)))
+            if isinstance(image, Image.Image):
+                held[index] = image
+            if index == len(pictures) - 1 or sum(math.prod(own.size) for own in held.values()) > MAX_HELD_PIXELS:
+                for place, faces in zip(held, self._detected(list(held.values())), strict=True):
+                    results[place] = faces
+                held = {}
+        return results
+
+    def _detected(self, images: list[Image.Image]) -> list[list[FaceCrop] | DamagedImageError]:
+        assert self.detector
+        decoded = in_threads(lambda image: _attempt(lambda: self.decoded(image)), images)
+        found = iter(self.detector.detect([image for image in decoded if isinstance(image, Image.Image)]))
+        return [
+            [self.cropped(image, face) for face in next(found)] if isinstance(image, Image.Image) else image
+            for image in decoded
+        ]
+
+    def decoded(self, image: Image.Image) -> Image.Image:
+        """The picture as the detector takes it."""
+        return decode(image, self.settings.color or bool(self.detector and self.detector.needs_color))
+
+    def cropped(self, image: Image.Image, face: Detection) -> FaceCrop:
+        assert self.detector
+        crop = self.detector.crop(image, face).convert("RGB" if self.settings.color else "L")
+        return FaceCrop(self._resized(crop), face.box_in(image))
+
+    def whole(self, picture: Any) -> FaceCrop:
+        """Without a detector: the picture, or its `box`, as one face."""
+        image, color, box = as_image(picture), self.settings.color, self.settings.box
+        if box is None:
+            # Drafting changes the image it is asked of, so a caller's own is left alone.
+            return FaceCrop(self._resized(decode(image, color, None if image is picture else self.shape[1:])), None)
+        image = decode(image, color)
+        if box[0] + box[2] > image.width or box[1] + box[3] > image.height:
+            raise DamagedImageError(f"image.box {list(box)} does not fit in its {image.width}x{image.height} pixels")
+        return FaceCrop(self._resized(image.crop((box[0], box[1], box[0] + box[2], box[1] + box[3]))), box)
+
+    def _resized(self, image: Image.Image) -> np.ndarray:
+        channels, height, width = self.shape
+        if image.size != (width, height):
+            image = image.resize((width, height), RESAMPLING)
+        return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, channels).transpose(2, 0, 1)
+
+    def ready(self, images: Any) -> Tensor | None:
+        """The images as (N, C, H, W) uint8, if they are one array that needs no cropping or resizing."""
+        if not isinstance(images, Tensor | np.ndarray) or self.detector or self.settings.box:
+            return None
+        shape = self.shape
+        if images.shape[1:] != shape and (1, *images.shape[1:]) != shape:
+            return None
+        if not isinstance(images, Tensor) or images.dtype != torch.uint8:
+            images = torch.from_numpy(np.require(array_to_8_bits(images), requirements=["C", "W"]))
+        return images.reshape(-1, *shape)
+
+
+def _attempt(work: Callable[..., T]) -> T | DamagedImageError:
+    """A damaged picture must not stop the others."""
+    try:
+        return work()
+    except DamagedImageError as error:
+        return error
+
+
+def _usual_size(pictures: Iterable[Any]) -> tuple[int, int]:
+    sizes: Counter[tuple[int, int]] = Counter()
+    reason = "there are none"
+    for picture in pictures:
+        try:
+            sizes[upright_size(as_image(picture))] += 1
+        except DamagedImageError as error:
+            reason = str(error)
+    if not sizes:
+        raise UserError(f"No training image can be read: {reason}.")
+    commonest, count = sizes.most_common(1)[0]
+    if count * 2 >= sizes.total():
+        return commonest
+    heights, widths = (sorted(sides) for sides in zip(*sizes.elements(), strict=True))
+    return heights[len(heights) // 2], widths[len(widths) // 2]
+
+
+def spread(count: int, wanted: int = 64) -> range:
+    """About `wanted` evenly spaced indices."""
+    return range(0, count, max(1, count // wanted))

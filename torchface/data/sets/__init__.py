@@ -1,0 +1,1 @@
+"""Labelled face sets: folders, arrays and the demo."""

@@ -1,0 +1,1 @@
+"""Tables of numbers, for `torchface pca`."""
