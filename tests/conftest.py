@@ -11,12 +11,14 @@ from hypothesis import HealthCheck, settings
 from tests.helpers import write_people
 from torchface import FaceDataset
 from torchface.cli import main
+from torchface.pretrained.weights import WeightsUnavailableError, require_weights
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=5000, derandomize=False)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # no test touches the network
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,6 +34,18 @@ def shared():
     if not os.environ.get("TORCHFACE_DATA"):
         pytest.skip("needs the research face sets: set TORCHFACE_DATA")
     return Path(os.environ["TORCHFACE_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def weights():
+    """The folder of pretrained weights. Tests never download them."""
+    if not os.environ.get("TORCHFACE_WEIGHTS"):
+        pytest.skip("needs the pretrained weights: set TORCHFACE_WEIGHTS")
+    try:
+        require_weights()
+    except WeightsUnavailableError as error:
+        pytest.skip(f"needs the pretrained weights: {error}")
+    return Path(os.environ["TORCHFACE_WEIGHTS"]).expanduser().resolve()
 
 
 @pytest.fixture(scope="session")

@@ -33,14 +33,14 @@ def _works(kernel: Callable[[Tensor, Tensor], Tensor], dtype: torch.dtype) -> bo
         return False
 
 
-def _has_onednn(x: Tensor) -> bool:
+def has_onednn(x: Tensor) -> bool:
     return x.device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
 def has_fast_int8(x: Tensor) -> bool:
     """Whether `inner` takes int8 where `x` lives. Without VNNI, torch's int8 product is slower than floats."""
     has_vnni = getattr(torch.cpu, "_is_vnni_supported", lambda: False)
-    return _has_onednn(x) and has_vnni() and _works(_int8_inner, torch.int8)
+    return has_onednn(x) and has_vnni() and _works(_int8_inner, torch.int8)
 
 
 def inner(a: Tensor, b: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
         a.numel() * b.shape[0] >= ONEDNN_MIN_WORK
         and a.dtype == torch.float32
         and not (a.requires_grad or b.requires_grad)
-        and _has_onednn(a)
+        and has_onednn(a)
         and _works(_onednn_inner, torch.float32)
     ):
         # Weights with gaps between their rows would take oneDNN's slow reference kernel.
