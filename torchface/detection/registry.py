@@ -2,5 +2,6 @@
 
 from torchface.detection.cascade import Cascade
 from torchface.detection.detector import Detector
+from torchface.detection.yunet import YuNetDetector
 
-DETECTORS: dict[str, type[Detector]] = {"cascade": Cascade}
+DETECTORS: dict[str, type[Detector]] = {"cascade": Cascade, "yunet": YuNetDetector}
