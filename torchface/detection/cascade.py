@@ -3,7 +3,9 @@
 import math
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,6 +28,9 @@ NEIGHBORS = 4
 NEAR_NEIGHBORS = 2
 SMALLEST_FACE = 24
 RETRY_ANGLES = (20, -20)
+
+# Earlier builds are for NumPy 1, and 5.0.0.93 has no cascades.
+OPENCV = "opencv-contrib-python-headless>=4.10.0.84,!=5.0.0.93"
 
 _per_thread = threading.local()
 
@@ -67,17 +72,18 @@ class Cascade(Detector):
 
 @cache
 def opencv() -> ModuleType:
-    try:
+    """OpenCV, if it has its face cascades. Its packages all install as cv2, and overwrite one another."""
+    with suppress(ImportError, AttributeError):
         import cv2
 
         if hasattr(cv2, "CascadeClassifier") and _cascade_file(cv2).is_file():
             return cv2
-    except (ImportError, AttributeError):
-        pass
-    raise MissingExtraError(
-        'Photos and video need the photos extra: pip install ".[photos]", or pip install '
-        "opencv-contrib-python-headless in place of any other OpenCV package."
-    )
+    if installed := sorted(set(metadata.packages_distributions().get("cv2", ()))):
+        raise MissingExtraError(
+            "The installed OpenCV does not load, or has no face cascades. To replace it, run "
+            f'pip uninstall {" ".join(installed)} and then pip install ".[photos]" or pip install "{OPENCV}".'
+        )
+    raise MissingExtraError(f'Photos need the photos extra: pip install ".[photos]", or pip install "{OPENCV}".')
 
 
 def _cascade_file(cv2: ModuleType) -> Path:

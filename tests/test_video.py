@@ -1,0 +1,92 @@
+"""Video files as cameras and editors leave them."""
+
+import os
+import sys
+from contextlib import closing
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from torchface import UserError
+from torchface.data.images.video import VideoReader, VideoWriter
+
+RAMP = np.add.outer(3 * np.arange(48), np.arange(64)).astype(np.uint8)
+
+
+def record(path, times, sound_seconds=0, **options):
+    """A noisy ramp at each of `times`, in tenths of a second. MP4 marks frames before 0 as trimmed off."""
+    rng = np.random.default_rng(0)
+    with av.open(str(path), "w", options=options) as container:
+        video = container.add_stream("mpeg4", 10, width=64, height=48)
+        sound = container.add_stream("pcm_s16le", 8000, layout="mono") if sound_seconds else None
+        for time in times:
+            frame = av.VideoFrame.from_ndarray(RAMP + rng.integers(0, 40, RAMP.shape, np.uint8), "gray")
+            frame.pts, frame.time_base = time, Fraction(1, 10)
+            container.mux(video.encode(frame))
+        container.mux(video.encode())
+        for second in range(sound_seconds):
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.int16), "s16", "mono")
+            silence.sample_rate, silence.pts = 8000, 8000 * second
+            container.mux(sound.encode(silence))
+    return path
+
+
+def written(path, frames, size=(64, 48)):
+    with closing(VideoWriter(path, 29.97, size)) as writer:
+        for _ in range(frames):
+            writer.write(Image.fromarray(RAMP).resize(size))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "sound_seconds"),
+    [
+        ("trimmed.mp4", range(-60, 20), 0),
+        ("longer_sound.mkv", range(20), 9),
+        ("variable_rate.mkv", [*range(10), *range(10, 200, 19)], 0),
+        ("plain.avi", range(20), 0),
+    ],
+)
+def test_a_sound_video_is_not_called_damaged(tmp_path, name, times, sound_seconds):
+    assert len(list(VideoReader(record(tmp_path / name, times, sound_seconds)))) == 20
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.mkv", {}), ("a.avi", {}), ("a.mp4", {}), ("a.mp4", {"movflags": "faststart"})]
+)
+def test_a_cut_off_video_is(tmp_path, name, options):
+    content = record(path := tmp_path / name, range(100), **options).read_bytes()
+    path.write_bytes(content[: len(content) // 2])
+    with pytest.raises(UserError, match=r"cut off|not a readable video"):
+        list(VideoReader(path))
+
+
+def test_a_portrait_video_is_upright(tmp_path):
+    content = bytearray(written(path := tmp_path / "phone.mp4", 1).read_bytes())
+    # A phone held upright stores its frames on their side, with this quarter turn clockwise in the track's header.
+    matrix = content.index(b"tkhd") + 44
+    content[matrix : matrix + 20] = np.array([0, 1 << 16, 0, -1 << 16, 0], ">i4").tobytes()
+    path.write_bytes(content)
+    (frame,) = VideoReader(path)
+    assert np.abs(np.asarray(frame.convert("L"), int) - np.rot90(RAMP, -1)).max() < 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_any_file_name(tmp_path):
+    assert len(list(VideoReader(written(tmp_path / os.fsdecode(b"caf\xe9 %d:.mp4"), 3)))) == 3
+
+
+def test_what_is_written_is_what_browsers_play(tmp_path):
+    with av.open(str(written(tmp_path / "odd.mp4", 5, size=(63, 47)))) as container:
+        (stream,) = container.streams
+        assert (stream.codec_context.name, stream.pix_fmt, stream.frames) == ("h264", "yuv420p", 5)
+    assert VideoReader(tmp_path / "odd.mp4").rate == pytest.approx(29.97, abs=0.01)
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(UserError, match=r"\.\[photos\]"):
+        VideoReader(tmp_path / "clip.mp4")
