@@ -1,231 +1,159 @@
-"""CSV files as spreadsheets save them: any common separator, decimal commas, a title on top, empty rows."""
+"""CSV tables as spreadsheets save them. What a file leaves open is asked, not guessed."""
 
-import csv
-import io
 import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from torchface.data.tables.arrays import Table
+from torchface.data.tables.rows import Row, read_rows
 from torchface.errors import UserError, suggest
 
-SEPARATORS = (";", "\t", "|", ",", " ")  # of two that split a file equally well, the first is the likelier
-_MISSING = {
-    "",
-    "na",
-    "n/a",
-    "#n/a",
-    "nan",
-    "null",
-    "none",
-    "?",
-    "-",
-    "–",
-    "—",
-    ".",
-    "inf",
-    "-inf",
-    "#div/0!",
-    "#value!",
-}
-_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
-_SPACING = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "'": " ", "’": " "})
-
-
-def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}([{grouping} ][0-9]{{3}})+"
-    return re.compile(rf"[-+]?(({whole})([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?")
-
-
-_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-
-def _plain(cell: str) -> str:
-    """Without the marks that a spreadsheet's formats add."""
-    return cell.translate(_SPACING).strip().removesuffix("%").strip("$€£ ")
-
-
-def _is_number(cell: str) -> bool:
-    cell = _plain(cell)
-    return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
+_MISSING = re.compile(r"|n/?a|nan|null|none|[-–—?.]|-?inf|#(n/a|div/0!|value!)", re.IGNORECASE)
+_SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|mean|average):?", re.IGNORECASE)
+_ROW_NAME = re.compile(r"(.*[ _.])?(?i:id|index|no\.?|nr\.?|row|#)|.*[a-z]I[dD]|Unnamed: 0")
+_FORMATTING = str.maketrans({"\u2212": "-"} | dict.fromkeys("$€£", "") | dict.fromkeys("\u00a0\u202f'’", " "))
+_NUMBER = r"[-+]?((\d+|[1-9]\d?\d?([{1} ]\d\d\d)+)([{0}]\d*)?|[{0}]\d+)([eE][-+]?\d+)?"
+_NUMBERS = {".": re.compile(_NUMBER.format(".", ","), re.ASCII), ",": re.compile(_NUMBER.format(",", "."), re.ASCII)}
 
 
 def read_csv_table(
-    path: Path, decimal: str | None = None, labels: Sequence[str] = (), header: bool | None = None
+    path: Path,
+    decimal: str | None = None,
+    labels: Sequence[str] = (),
+    header: bool | None = None,
+    keep: Sequence[str] = (),
 ) -> Table:
-    """`labels` names columns to carry along whatever they hold. `decimal` and `header` settle what is ambiguous."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    try:
-        separator = max(SEPARATORS, key=lambda separator: _fit(text, separator))
-        rows = _rows(text, separator)
-    except csv.Error as error:
-        raise UserError(f"{path} is not a CSV table: {error}.") from None
+    """Columns in `labels` are carried along, and those in `keep` analysed. The other two settle what is ambiguous."""
+    rows, separator = read_rows(path, worth=lambda cell: len(cell) * bool(_readings(cell)))
     names, rows = _split_header(path, rows, header)
-    while len(rows) > 1 and _SUMMARY.fullmatch(title := next(filter(None, rows[-1].cells))):
-        warnings.warn(f"{path}: line {rows.pop().line} ({title}) sums the table up, so it is left out.", stacklevel=2)
-    if unknown := [name for name in labels if name not in names]:
-        raise UserError(f"--label: {path} has no column {unknown[0]}. {suggest(unknown[0], names)}")
-
-    columns = dict(zip(names, map(list, zip(*(row.cells for row in rows), strict=True)), strict=True))
-    # A column with neither a name nor values is what a trailing separator leaves.
-    columns = {name: cells for name, cells in columns.items() if any(cells) or not name.startswith("column ")}
-    numeric = {name: cells for name, cells in columns.items() if name not in labels and _holds_numbers(name, cells)}
-    if not numeric:
+    if unknown := [name for name in (*labels, *keep) if name not in names]:
+        raise UserError(f"{path} has no column {unknown[0]}. {suggest(unknown[0], names)}")
+    titles = [next(filter(None, row.cells)) for row in rows]
+    # An "Average" that recurs is a rating.
+    counts = Counter(filter(_SUMMARY.fullmatch, titles))
+    summaries = {title for title, count in counts.items() if count == 1 or "total" in title.lower()}
+    rows = _without_totals(path, rows, [title in summaries for title in titles])
+    columns = {name: [row.cells[place] for row in rows] for name, place in names.items()}
+    numeric = {name: cells for name, cells in columns.items() if name not in labels and _holds_numbers(cells)}
+    numeric = {name: cells for name, cells in numeric.items() if name in keep or not _numbers_rows(path, name, cells)}
+    if not (numeric and rows):
         raise UserError(f"{path} has no column of numbers.")
-    decimal = decimal or _decimal_mark(path, numeric, separator)
+    decimal = decimal or _decimal_mark(path, [cell for cells in numeric.values() for cell in cells], separator)
     values = np.stack([_parse(path, name, cells, rows, decimal) for name, cells in numeric.items()], axis=1)
-    return Table(list(numeric), values, {name: cells for name, cells in columns.items() if name not in numeric})
+    # A total in any language equals the sum of the other rows. Among three bare rows, one may do so by chance.
+    is_total = np.isclose(values, values.sum(0) - values, rtol=2e-3, atol=0).all(1) & values.any(1)
+    is_total &= len(rows) > (2 if len(numeric) < len(names) else 3)
+    rows = _without_totals(path, rows, is_total.tolist())
+    carried = {name: [row.cells[place] for row in rows] for name, place in names.items() if name not in numeric}
+    return Table(list(numeric), values[~is_total], carried, (rows[0].line, rows[-1].line))
 
 
-def _rows(text: str, separator: str) -> list[_Row]:
-    lines = io.StringIO(text) if separator != " " else (line.strip() for line in text.splitlines())
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = (_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [row for row in rows if any(row.cells)]
+def _readings(cell: str) -> dict[str, float]:
+    """The cell's value under each decimal mark that it fits. Accountants write (5) or 5- for -5."""
+    plain = re.sub(r"^\( *(.*)\)$|^(.*)-$", r"-\1\2", cell.translate(_FORMATTING).removesuffix("%").strip())
+    return {
+        mark: float(re.sub(f"[^-+0-9eE{mark}]", "", plain).replace(",", ".")) / (100 if cell.endswith("%") else 1)
+        for mark, pattern in _NUMBERS.items()
+        if pattern.fullmatch(plain)
+    }
 
 
-def _fit(text: str, separator: str) -> tuple[bool, float]:
-    """Whether the separator splits the first rows alike, and what share of the cells are then numbers."""
-    rows = _rows(text[: text.find("\n", 50_000) + 1 or None], separator)
-    width, count = Counter(len(row.cells) for row in rows).most_common(1)[0] if rows else (0, 0)
-    alike = [row.cells for row in rows if len(row.cells) == width]
-    has_numbers = any(_is_number(cell) for cells in alike for cell in cells)
-    rival = any(other in cell for other in ";\t" if other != separator for cell in alike[-1]) if alike else False
-    return width > 1 and has_numbers and not rival, round(count / max(1, len(rows)), 1) * has_numbers
+def _holds_numbers(cells: Sequence[str]) -> bool:
+    """One typing error does not make a column text."""
+    filled = [cell for cell in cells[:: len(cells) // 200 + 1] if not _MISSING.fullmatch(cell)]
+    return 2 * sum(bool(_readings(cell)) for cell in filled) >= len(filled)
 
 
-def _split_header(path: Path, rows: list[_Row], header: bool | None) -> tuple[list[str], list[_Row]]:
-    """Drops the title rows, and gives the column names and the rows of data."""
-    if not rows:
-        raise UserError(f"{path} is empty.")
-    width = Counter(len(row.cells) for row in rows[::-1]).most_common(1)[0][0]
-    body = [row.cells for row in rows if len(row.cells) == width][-200:]
-    numeric = [column for column in range(width) if 2 * sum(_is_number(cells[column]) for cells in body) >= len(body)]
+def _without_totals(path: Path, rows: list[Row], is_total: list[bool]) -> list[Row]:
+    for index in np.flatnonzero(is_total):
+        warnings.warn(f"{path}: line {rows[index].line} sums the table up, so it is left out.", stacklevel=3)
+    return [row for row, total in zip(rows, is_total, strict=True) if not total]
 
-    start = _first_data_row(rows, numeric, width)
-    if start is None:
-        raise UserError(f"{path} has no rows of numbers.")
-    above = rows[start - 1].cells if start else []
-    is_title = sum(map(bool, above)) < min(2, width) or len(above) < width - 1
-    if header is None and (not start or is_title) and _looks_like_numbered_header(rows[start:], numeric):
-        raise UserError(f"{path}: line {rows[start].line} may be a header or data. Add --header or --no-header.")
-    if header and is_title:
-        start, above, is_title = start + 1, rows[start].cells, False
-    # R leaves out the name of its column of row names.
-    given = [] if is_title or header is False else [""] * (width - len(above)) + above
-    data = rows[start:]
-    for line, cells in data:
-        if any(cells[width:]):
-            raise UserError(
-                f"{path}: line {line} has {len(cells)} cells, not {width}. Quote any cell with a separator in it."
-            )
-        cells[:] = (cells + [""] * width)[:width]
-    if not data:
-        raise UserError(f"{path} has no rows below its header.")
-    names: list[str] = []
-    for number, name in enumerate((given + [""] * width)[:width], 1):
-        names.append(f"{name or 'column'} {number}" if not name or name in names else name)
+
+def _split_header(path: Path, rows: list[Row], header: bool | None) -> tuple[dict[str, int], list[Row]]:
+    """Each column's name and place, and the rows of data. Titles and empty columns are dropped."""
+    width = max(Counter(len(row.cells) for row in rows[::-1]).items(), key=lambda item: item[1], default=(0, 0))[0]
+    table = [Row(line, cells + [""] * (width - len(cells))) for line, cells in rows]
+    top, is_header = _top_row(path, table, header)
+    data = table[top + is_header :]
+    for line, cells in (row for row in data if any(row.cells[width:])):
+        raise UserError(f"{path}: line {line} has {len(cells)} cells, not {width}. Quote cells that hold a separator.")
+    given = table[top].cells[:width] if is_header and header is not False else [""] * width
+    if len(rows[top].cells) < width and any(row.cells[width - 1] for row in data):
+        given = ["", *given[:-1]]  # R leaves out the name of its column of row names
+    names: dict[str, int] = {}
+    for place, name in enumerate(given):
+        if name or any(row.cells[place] for row in data):
+            names[name if name and name not in names else f"{name or 'column'} {place + 1}"] = place
     return names, data
 
 
-def _first_data_row(rows: list[_Row], numeric: list[int], width: int) -> int | None:
-    def numbers(row: _Row) -> int:
-        return sum(_is_number(row.cells[column]) for column in numeric if column < len(row.cells))
-
-    def is_header(row: _Row) -> bool:
-        named = sum(cell.lower() not in _MISSING for cell in row.cells)
-        return not numbers(row) and named >= max(width - 1, min(2, width))
-
-    for index, row in enumerate(rows):
-        # A title may hold a year or a date, but it does not fill its row, and the header is still to come.
-        is_title = sum(map(bool, row.cells)) < width and not (index and is_header(rows[index - 1]))
-        if numbers(row) and not (is_title and any(map(is_header, rows[index : index + 10]))):
-            # Rows between the header and here are data whose values are missing.
-            while index and not is_header(rows[index - 1]) and any(map(is_header, rows[:index])):
-                index -= 1
-            return index
-    return None
+def _top_row(path: Path, table: list[Row], header: bool | None) -> tuple[int, bool]:
+    """The index of the row below any titles, and whether it is a header."""
+    lower_half = zip(*(row.cells for row in table[len(table) // 2 :]), strict=False)
+    numeric = [place for place, cells in enumerate(lower_half) if any(cells) and _holds_numbers(cells)]
+    cells = [[row.cells[place] for place in numeric if not _MISSING.fullmatch(row.cells[place])] for row in table[:30]]
+    numbers = [[min(values.values()) for values in map(_readings, own) if values] for own in cells]
+    if not any(numbers):
+        raise UserError(f"{path} is empty, or has no rows of numbers.")
+    full = numbers.index(max(numbers, key=len))
+    untitled = [index for index in range(full) if sum(map(bool, table[index].cells)) > len(numeric) / 2] + [full]
+    texts = [len(own) - len(found) for own, found in zip(cells, numbers, strict=True)]
+    top = max((index for index in untitled[::-1] if texts[index]), key=texts.__getitem__, default=untitled[0])
+    if header is None and texts[top] < len(numbers[top]) and (texts[top] or _may_be_header(*numbers[top:])):
+        raise UserError(f"{path}: line {table[top].line} may be a header or data. Add --header or --no-header.")
+    return top, bool(header or (texts[top] and (header is None or not numbers[top])))
 
 
-def _looks_like_numbered_header(rows: list[_Row], numeric: list[int]) -> bool:
-    """Years, wavelengths or 0, 1, 2: whole numbers in even steps, which the next row is not."""
-
-    def evenly_rising(row: _Row) -> bool:
-        cells = [row.cells[column] for column in numeric if column < len(row.cells) and row.cells[column]]
-        least = 2 if all(re.fullmatch("(19|20)[0-9][0-9]", cell) for cell in cells) else 3
-        if len(cells) < least or not all(cell.isascii() and cell.isdigit() and len(cell) < 10 for cell in cells):
-            return False
-        steps = set(np.diff([int(cell) for cell in cells]).tolist())
-        return len(steps) == 1 and steps.pop() > 0
-
-    return evenly_rising(rows[0]) and not any(map(evenly_rising, rows[1:2]))
-
-
-def _holds_numbers(name: str, cells: list[str]) -> bool:
-    """One typing error does not make a column text. An unnamed count of the rows is a label."""
-    if (
-        name == "column 1"
-        and len(cells) > 3
-        and cells in ([str(n) for n in range(first, first + len(cells))] for first in (0, 1))
-    ):
+def _may_be_header(first: list[float], *others: list[float]) -> bool:
+    """Years, wavelengths or 0, 1, 2: in even steps unlike the next row, or far from the numbers below them."""
+    steps, below = np.diff(first), np.array([row for row in others if len(row) == len(first)])
+    if not (len(steps) and len(below)):
         return False
-    filled = [cell for cell in cells[:: max(1, len(cells) // 500)] if cell.lower() not in _MISSING]
-    return 2 * sum(map(_is_number, filled)) >= len(filled)
+    years = set(first) <= set(range(1900, 2100)) and not set(below[0]) <= set(range(1900, 2100))
+    even = len(steps) > 1 and np.allclose(steps, steps[0], rtol=0.02) and not np.allclose(np.diff(below[0]), steps)
+    apart = (abs(first - np.median(below, axis=0)) > 3 * np.ptp(below, axis=0)).mean() > 0.5
+    in_order = (steps > 0).all() or (steps < 0).all()
+    return bool(years or (even and in_order) or (apart and len(below) > (1 if in_order else 3)))
 
 
-def _decimal_mark(path: Path, numeric: dict[str, list[str]], separator: str) -> str:
-    votes: Counter[str] = Counter()
-    unclear = None
-    for cell in (_plain(cell) for cells in numeric.values() for cell in cells if "," in cell or "." in cell):
-        fitting = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
-        if len(fitting) == 1:
-            votes[fitting[0]] += 1
-            if votes.total() > 1000:
-                break
-        elif fitting and ("," in cell or separator == ";"):
-            unclear = cell
-    if unclear and not votes:
+def _numbers_rows(path: Path, name: str, cells: list[str]) -> bool:
+    """Whether a column only tells the rows apart."""
+    if not all(cell.isdecimal() and len(cell) < 19 for cell in cells) or len(set(cells)) < len(cells):
+        return False
+    counts = len(cells) > 3 and (np.diff([int(cell) for cell in cells]) == 1).all()
+    is_label = bool(_ROW_NAME.fullmatch(name) or (counts and name == "column 1" and int(cells[0]) < 2))
+    if counts and len(cells) > 7 and not is_label:
+        raise UserError(f'{path}: {name} counts the rows. Add --label "{name}" to carry it along, or --keep "{name}".')
+    return is_label
+
+
+def _decimal_mark(path: Path, cells: list[str], separator: str) -> str:
+    marked = {cell: _readings(cell) for cell in islice((cell for cell in cells if "," in cell or "." in cell), 5000)}
+    if votes := Counter(mark for values in marked.values() if len(values) == 1 for mark in values):
+        return votes.most_common(1)[0][0]
+    # Between commas a point is decimal, unless 1.200 stands beside 35.
+    is_plain = separator == "," and not (any(map(str.isdecimal, cells)) and any(cell.endswith("0") for cell in marked))
+    for cell in (cell for cell, values in marked.items() if values and ("," in cell or not is_plain)):
+        raise UserError(f"{path}: the mark in {cell} may be decimal or for thousands. Add --decimal . or --decimal ,")
+    return "."
+
+
+def _parse(path: Path, name: str, cells: list[str], rows: list[Row], decimal: str) -> np.ndarray:
+    with suppress(ValueError):  # the quick way, for plain numbers
+        if decimal == "." and "_" not in "".join(cells) and np.isfinite(values := np.array(cells, dtype=float)).all():
+            return values
+    values = np.array([_readings(cell).get(decimal, np.nan) for cell in cells])
+    for bad in np.flatnonzero(~np.isfinite(values))[:1]:
+        problem = "has no value" if _MISSING.fullmatch(cells[bad]) else f"holds {cells[bad]!r}, which is not a number"
         raise UserError(
-            f"{path}: {unclear} may have a decimal mark or a thousands separator. Add --decimal . or --decimal ,"
+            f"{path}: row {bad + 1} (line {rows[bad].line}), column {name!r} {problem}. "
+            "Correct it, remove the row, or carry the column along with --label."
         )
-    return votes.most_common(1)[0][0] if votes else "."
-
-
-def _parse(path: Path, name: str, cells: list[str], rows: list[_Row], decimal: str) -> np.ndarray:
-    if decimal == "." and not re.search(r"[^-+.0-9eE]", "".join(cells)):
-        try:
-            if np.isfinite(values := np.array(cells, dtype=np.float64)).all():
-                return values
-        except ValueError:
-            pass  # the loop below names the cell
-    to_point = str.maketrans({" ": None, "," if decimal == "." else ".": None, decimal: "."})
-    values = np.empty(len(cells))
-    for index, cell in enumerate(cells):
-        plain = _plain(cell)
-        values[index] = (
-            float(plain.translate(to_point)) / (100 if cell.endswith("%") else 1)
-            if _NUMBER[decimal].fullmatch(plain)
-            else np.nan
-        )
-        if not np.isfinite(values[index]):
-            problem = "has no value" if cell.lower() in _MISSING else f"holds {cell!r}, which is not a number"
-            raise UserError(
-                f"{path}: row {index + 1} (line {rows[index].line}), column {name!r} {problem}. "
-                "Correct it, remove the row, or carry the column along with --label."
-                + " If that line is a header, add --header."
-                * (index == 0 and name.startswith("column "))
-            )
     return values
