@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from tests.helpers import write_named
+from tests.helpers import write_named, write_people
 from torchface import FaceDataset, UserError
 from torchface.data.images import cache
 from torchface.data.images.preprocessor import Preprocessor
@@ -55,7 +55,7 @@ def test_layouts(tmp_path, files, expected):
         (["person_01.jpg", "person_02.jpg"], "data.pattern"),
         ([f"p{n}-1.jpg" for n in range(20)] + ["target.jpg"], "target"),
         (["a-1.png", "b-1.png", "old/c.png"], "data.labels"),
-        (["train/Ada/1.png", "test/Ada/2.png"], "sides of a split"),
+        (["train/1.png", "test/2.png"], "do not tell who"),
     ],
 )
 def test_ambiguous_names_name_the_remedy(tmp_path, files, setting):
@@ -163,6 +163,33 @@ def test_the_cache_is_used_private_never_stale_and_can_be_cleared(tmp_path, monk
     assert (FaceDataset(folder).load()[0] == 9).all()
     cli("cache", "--clear")
     assert not cache.cache_file().exists()
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1, 50, 3000]), st.sampled_from([b"\0", b"\xff"]))
+def test_damage_to_the_cache_never_changes_the_faces(tmp_path_factory, orl, place, length, junk):
+    folder = tmp_path_factory.getbasetemp() / "damaged_cache"
+    if not folder.exists():
+        write_people(folder, {"Ada": orl[0, :3], "Bo": orl[1, :3]})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCHFACE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        FaceDataset(folder).load()
+        with cache.cache_file().open("r+b") as file:
+            file.seek(place * 4099 % cache.cache_file().stat().st_size)
+            file.write(junk * length)
+        np.testing.assert_array_equal(FaceDataset(folder).load()[:, 0], orl[:2, :3].reshape(6, 112, 92))
+
+
+def test_the_cache_drops_its_oldest_entries_and_heals(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHFACE_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "MAX_BYTES", 500_000)
+    for batch in range(30):
+        cache.store({bytes([batch, number]): bytes(2000) for number in range(50)})
+    assert cache.cache_file().stat().st_size < 750_000
+    assert list(cache.fetch([bytes([0, 0]), bytes([29, 0])])) == [bytes([29, 0])]
+    cache.cache_file().write_bytes(b"not a database" * 100)
+    assert cache.fetch([b"key"]) == {}
+    cache.store({b"key": b"value"})
+    assert cache.fetch([b"key"]) == {b"key": b"value"}
 
 
 def test_the_demo_faces_are_repaired(shared):

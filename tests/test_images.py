@@ -2,6 +2,7 @@
 
 import io
 import struct
+import sys
 import zlib
 
 import numpy as np
@@ -9,9 +10,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
-from torchface import UserError
+from tests.helpers import ROOT, python
+from torchface import FaceDataset, UserError
+from torchface.data.images import decoding
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.preprocessor import ImageSettings, Preprocessor
 
@@ -86,6 +89,84 @@ def test_a_large_jpeg_read_the_fast_way_matches_the_slow_way(face, orientation, 
         )
         <= 4
     )
+
+
+@given(st.sampled_from([10, 12, 14]), st.sampled_from(["PNG", "TIFF", "array"]), st.integers(0, 9))
+def test_a_sensors_bits_stored_in_sixteen(orl, bits, kind, number):
+    deep = orl[0, number].astype(np.uint16) << bits - 8
+    assert error_of(deep if kind == "array" else saved(deep, kind), orl[0, number]) <= 1
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+def test_deep_colour(face, bits):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    rows = (np.dstack([face] * 3).astype(int) << bits - 8).astype(">u2")
+    chunks = b"IHDR" + struct.pack(">IIBBBBB", 92, 112, 16, 2, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
+    assert error_of(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [chunks, pixels, b"IEND"])), face) <= 1
+
+
+def test_a_dark_picture_widened_to_sixteen_bits_stays_dark(face):
+    assert error_of(saved((face // 8).astype(np.uint16) * 257, "PNG"), face // 8) == 0
+
+
+def test_a_tiff_whose_white_is_zero(face):
+    content = saved((255 - face).astype(np.uint16) * 257, "TIFF")
+    black_is_zero, white_is_zero = (struct.pack("<HHII", 262, 3, 1, value) for value in (1, 0))
+    assert error_of(content.replace(black_is_zero, white_is_zero), face) == 0
+
+
+def test_lab(face):
+    assert error_of(saved(Image.fromarray(face).convert("RGB").convert("LAB"), "TIFF"), face) <= 2
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_faulty_exif_does_not_stop_any_turn(face, orientation):
+    tags = struct.pack("<HHHII", 2, 0x0112, 3, 1, orientation) + struct.pack("<HHI4sI", 0x011A, 2, 3, b"72", 0)
+    sound = Image.Exif()
+    sound[0x0112] = orientation
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(saved(face, "JPEG", exif=sound))))
+    faulty = saved(face, "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    np.testing.assert_array_equal(decoding.decode(decoding.as_image(faulty), color=False), upright)
+
+
+def test_webp_is_read_after_pillow_has_loaded_only_some_plug_ins(face, tmp_path):
+    Image.fromarray(face).save(tmp_path / "face.webp")
+    code = "import sys, PIL.TiffImagePlugin, torchface.data.images.decoding as d; print(d.as_image(sys.argv[1]).size)"
+    assert python("-c", code, tmp_path / "face.webp").stdout.strip() == "(92, 112)"
+
+
+def test_heic_is_read_upright_or_names_its_extra(monkeypatch, request):
+    content = (ROOT / "tests/fixtures/turned_ramp.heic").read_bytes()
+    y, x = np.mgrid[:96, :64]
+    assert error_of(content, 2 * y + x // 2, Preprocessor(ImageSettings(size=(96, 64)))) <= 4
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    monkeypatch.delitem(Image.OPEN, "HEIF")
+    decoding._formats.cache_clear()
+    request.addfinalizer(decoding._formats.cache_clear)
+    with pytest.raises(DamagedImageError, match=r"HEIC needs .*\[photos\]"):
+        PREPROCESSOR.whole(content)
+
+
+def test_each_page_of_a_tiff_is_an_image(orl, tmp_path):
+    for person in range(2):
+        first, *rest = map(Image.fromarray, orl[person, :3])
+        (tmp_path / f"s{person}").mkdir()
+        first.save(tmp_path / f"s{person}/all.tif", save_all=True, append_images=rest)
+    dataset = FaceDataset(tmp_path)
+    np.testing.assert_array_equal(dataset.load()[:, 0], orl[:2, :3].reshape(6, 112, 92))
+    assert dataset.samples[4][:4] == ("s1/all.tif#2", "s1", "s1", 2)
+    with pytest.raises(DamagedImageError, match="3 pages"):
+        PREPROCESSOR.whole(tmp_path / "s0/all.tif")
+
+
+def test_a_scanners_preview_is_no_page(face):
+    preview = Image.fromarray(face[::4, ::4])
+    content = saved(face, "TIFF", save_all=True, append_images=[preview], tiffinfo={254: 0})
+    whole, reduced = (struct.pack("<HHII", 254, 4, 1, value) for value in (0, 1))
+    assert error_of(reduced.join(content.rsplit(whole, 1)), face) == 0
 
 
 def test_what_is_transparent_is_white(face):

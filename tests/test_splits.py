@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -58,6 +60,21 @@ def test_strangers_are_never_trained_on(demo):
     for fifth, split in enumerate(splits(demo, train="1-5", stranger_folds=5)):
         assert set(split.strangers // 10) == set(range(fifth, 40, 5))
         assert not set(split.strangers // 10) & {*(split.train // 10), *(split.test // 10)}
+
+
+@pytest.mark.parametrize(
+    "settings", [{"leave_one_out": True}, {"folds": 5000, "repeats": 3}, {"folds": 6000, "stranger_folds": 2}]
+)
+def test_too_many_splits_are_refused_before_they_are_made(tmp_path, settings):
+    np.savez(tmp_path / "many.npz", x=np.zeros((10_002, 2, 2), np.uint8), y=np.arange(10_002) % 2)
+    dataset = FaceDataset(tmp_path / "many.npz")
+    tracemalloc.start()
+    try:
+        with pytest.raises(UserError, match="over the limit of 10,000"):
+            splits(dataset, **settings)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_split_files(people, tmp_path):

@@ -12,7 +12,7 @@ from torchface.text import percent, table_lines
 
 
 def check(
-    path: Annotated[str, Argument(metavar="PATH", help="A folder of faces, a .mat file, or demo.")],
+    path: Annotated[str, Argument(metavar="PATH", help="A folder of faces, a list, an array file, or demo.")],
     settings: Settings = None,
     out: Out = None,
     overwrite: Overwrite = False,
@@ -31,6 +31,8 @@ def check(
     classes = counted(len(found.counts), *(("person", "people") if config.data.classes == "people" else ("group",)))
     say(f"{classes}, {counted(sum(found.counts.values()), 'readable image')}", "")
     say(*table_lines(["name", "images"], ([name, str(count)] for name, count in found.counts.items())), "")
+    for note, items in found.notes.items():
+        say(f"{note}{': ' + some(items) if items else ''}.")
     say(
         "Sizes (width x height): "
         + some((f"{width}x{height} ({count:,})" for (height, width), count in found.sizes.most_common()), 10)
@@ -51,11 +53,14 @@ def check(
 
 
 def pca(
-    table: Annotated[Path, Argument(metavar="TABLE", help="A CSV, .npy or .mat file, with one sample a row.")],
+    table: Annotated[Path, Argument(metavar="TABLE", help="A CSV or array file, with one sample a row.")],
     components: Annotated[float | None, Option(metavar="N", help="How many to keep, or a share such as 0.95.")] = None,
     standardize: Annotated[bool, Option("--standardize", help="Scale each column to unit variance.")] = False,
     label: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Carry this column as a label. Repeatable.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Analyse this column, though it counts the rows. Repeatable.")
     ] = None,
     decimal: Annotated[
         str | None, Option(metavar=".|,", help="The decimal mark, where the file leaves it open.")
@@ -63,7 +68,7 @@ def pca(
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether a first row of numbers is a header.")
     ] = None,
-    variable: Annotated[str | None, Option(metavar="NAME", help="The matrix to read from a .mat file.")] = None,
+    variable: Annotated[str | None, Option(metavar="NAME", help="The matrix to read from a .mat or .npz file.")] = None,
     device: Device = "auto",
     out: Out = None,
     overwrite: Overwrite = False,
@@ -71,6 +76,7 @@ def pca(
     """Principal component analysis of a table of numbers."""
     from torchface.data.tables.arrays import read_array_table
     from torchface.data.tables.delimited import read_csv_table
+    from torchface.data.variables import ARRAY_SUFFIXES
     from torchface.experiment.table_pca import analyse_table
     from torchface.ops.devices import resolve_device
     from torchface.report.output_folder import check_output, new_folder, staged
@@ -81,8 +87,10 @@ def pca(
         raise UserError("--decimal should be a point or a comma.")
     if not table.is_file():
         raise UserError(f"There is no file {table}.")
-    is_array = table.suffix.lower() in (".npy", ".mat")
-    data = read_array_table(table, variable) if is_array else read_csv_table(table, decimal, label or (), header)
+    if table.suffix.lower() in ARRAY_SUFFIXES:
+        data = read_array_table(table, variable)
+    else:
+        data = read_csv_table(table, decimal, label or (), header, keep or ())
     kept = int(components) if components and components.is_integer() else components
     result = analyse_table(data, kept, standardize, resolve_device(device))
     out = out or new_folder("pca")
@@ -91,7 +99,9 @@ def pca(
     if result.constant:
         tell(f"Note: constant columns have no part in any component: {some(result.constant)}.")
     labels = f"; labels: {some(data.labels)}" if data.labels else ""
-    say(f"{counted(len(data.values), 'row')}, {counted(len(data.columns), 'column')} of numbers{labels}", "")
+    say(f"{counted(len(data.values), 'row')}, {counted(len(data.columns), 'column')} of numbers{labels}")
+    first = some(f"{name} = {value:g}" for name, value in zip(data.columns, data.values[0], strict=True))
+    say(f"First row: {first}" + ("; the rows are on lines {} to {}".format(*data.lines) if data.lines else ""), "")
     shares = zip(result.variances[:20], result.explained, result.explained.cumsum(), strict=False)
     rows = (
         [f"PC{number}", f"{variance:.6g}", percent(share), percent(total)]

@@ -22,6 +22,7 @@ class Inventory:
     sizes: Counter[tuple[int, int]]  # height and width
     damaged: list[str]
     ignored: list[str]
+    notes: dict[str, list[str]]  # how the set was understood
     duplicates: list[list[str]]  # the same image, under one name
     conflicts: list[list[str]]  # the same image, under two
     sheet: dict[str, np.ndarray]  # the first images of the first classes
@@ -54,4 +55,5 @@ def take_inventory(dataset: FaceDataset) -> Inventory:
         for name, indices in list(by_class.items())[:SHEET_PEOPLE]
     }
     counts = {name: len(by_class.get(name, ())) for name in dataset.classes}
-    return Inventory(counts, sizes, faces.damage_list(), dataset.source.ignored, duplicates, conflicts, sheet)
+    source = dataset.source
+    return Inventory(counts, sizes, faces.damage_list(), source.ignored, source.notes, duplicates, conflicts, sheet)

@@ -35,7 +35,7 @@ class Study:
         self.config, self.device, self.template = config, device, template
         self.dataset = FaceDataset(**dict(config.data))
         self.targets = np.array(self.dataset.targets)
-        splits = make_splits(self.dataset, config.split, config.seed) if config.split else []
+        splits = make_splits(self.dataset, config.split, config.seed)
         everything = np.arange(len(self.dataset))
         preprocessor = self.dataset.sized(
             Preprocessor(config.image), (splits[0].train if splits else everything).tolist()
@@ -53,7 +53,7 @@ class Study:
         self.splits = [self._usable(split) for split in splits] or self._estimate_folds()
         # With one split, its model is the one saved. Otherwise the splits only measure, and the model learns from all.
         self.is_single = len(splits) == 1
-        self.in_folds = not config.split or bool(config.split.folds or config.split.leave_one_out)
+        self.in_folds = not splits or bool(config.split and (config.split.folds or config.split.leave_one_out))
         self._require_everyone(splits[0].train if self.is_single else in_use)
 
     def _usable(self, split: Split) -> Split:

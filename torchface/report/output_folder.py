@@ -12,9 +12,9 @@ from itertools import count
 from pathlib import Path
 
 from torchface import model_file
+from torchface.data.images.files import MANIFEST, own_files
 from torchface.errors import UserError, some
 
-MANIFEST = ".torchface-files.json"
 _STAGING = ".torchface-partial-"
 
 
@@ -60,11 +60,7 @@ def staged(out: Path, overwrite: bool) -> Iterator[Path]:
 
 
 def _own_files(out: Path) -> set[str]:
-    try:
-        listed = json.loads((out / MANIFEST).read_text("utf-8"))
-        return {name for name in listed if (out / name).resolve().is_relative_to(out.resolve())}
-    except (OSError, ValueError, TypeError):
-        return set()
+    return {name for name in own_files(out) if (out / name).resolve().is_relative_to(out.resolve())}
 
 
 def _move_in(staging: Path, out: Path) -> None:

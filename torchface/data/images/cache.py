@@ -2,11 +2,20 @@
 
 import os
 import sqlite3
-from collections.abc import Sequence
-from contextlib import closing, suppress
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+MAX_BYTES = 2_000_000_000
+
+_CHECKSUM_BYTES = 4
+_BYTES_IN_USE = (
+    "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+)
+_DROP_OLDEST = "DELETE FROM faces WHERE rowid IN (SELECT rowid FROM faces ORDER BY rowid LIMIT 64)"
 
 
 def cache_file() -> Path:
@@ -23,17 +32,39 @@ def _connect() -> sqlite3.Connection:
     return connection
 
 
+@contextmanager
+def _optional() -> Iterator[None]:
+    """A cache that cannot be used only costs time, so it is not an error. A damaged one is started afresh."""
+    try:
+        yield
+    except (OSError, sqlite3.Error, UnicodeDecodeError) as error:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            with suppress(OSError):
+                clear()
+
+
+def _checksum(key: bytes, value: bytes) -> bytes:
+    return zlib.crc32(value, zlib.crc32(key)).to_bytes(_CHECKSUM_BYTES)
+
+
 def fetch(keys: Sequence[bytes]) -> dict[bytes, bytes]:
-    """The entries that exist. A cache that cannot be used only costs time, so it is not an error."""
-    with suppress(OSError, sqlite3.Error), closing(_connect()) as connection:
+    """The entries that exist and are intact."""
+    intact = {}
+    with _optional(), closing(_connect()) as connection:
         marks = ",".join("?" * len(keys))
-        return dict(connection.execute(f"SELECT key, value FROM faces WHERE key IN ({marks})", keys))
-    return {}
+        for key, stored in connection.execute(f"SELECT key, value FROM faces WHERE key IN ({marks})", keys):
+            if isinstance(stored, bytes) and stored.endswith(_checksum(key, value := stored[:-_CHECKSUM_BYTES])):
+                intact[key] = value
+    return intact
 
 
 def store(entries: dict[bytes, bytes]) -> None:
-    with suppress(OSError, sqlite3.Error), closing(_connect()) as connection, connection:
-        connection.executemany("INSERT OR REPLACE INTO faces VALUES (?, ?)", entries.items())
+    """Adds entries, and drops the oldest while the cache is over its limit."""
+    with _optional(), closing(_connect()) as connection, connection:
+        rows = ((key, value + _checksum(key, value)) for key, value in entries.items())
+        connection.executemany("INSERT OR REPLACE INTO faces VALUES (?, ?)", rows)
+        while connection.execute(_BYTES_IN_USE).fetchone()[0] > MAX_BYTES and connection.execute(_DROP_OLDEST).rowcount:
+            pass
 
 
 def clear() -> None:

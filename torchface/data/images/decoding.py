@@ -2,23 +2,37 @@
 
 import io
 import warnings
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from torchface.errors import UserError
 
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 1 << 30
 
-# HEIC is listed so that such photos are reported, and not passed over, where Pillow has no plug-in for them.
 IMAGE_SUFFIXES = frozenset("avif bmp gif heic heif jfif jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split())
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF")
-_TURNED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+_HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
+# What brings each EXIF orientation upright, and the orientations that swap width and height.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_TURNED = (5, 6, 7, 8)
+# Sensors of 10, 12 and 14 bits are stored in 16.
+_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 RESAMPLING = Image.Resampling.BILINEAR
 
 
@@ -37,17 +51,37 @@ def read_file(path: str | Path) -> bytes:
         raise DamagedImageError(error.strerror or str(error)) from None
 
 
-def _open(file: Path | io.BytesIO) -> Image.Image:
-    Image.preinit()
-    if "TIFF" not in Image.OPEN:
-        Image.init()
-    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+@cache
+def _formats(heic: bool) -> list[str]:
+    """Those of `_FORMATS` that can be read here. HEIC's plug-in is loaded only once a file needs it."""
+    Image.init()
+    if heic:
+        with suppress(ImportError):
+            from pi_heif import register_heif_opener
+
+            register_heif_opener()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    heic = file.read(12).startswith(_HEIC_BRANDS, 4)
+    try:
+        return Image.open(file, formats=_formats(heic))
+    except Image.UnidentifiedImageError:
+        if heic and "HEIF" not in _formats(heic):
+            raise DamagedImageError(
+                'HEIC needs the photos extra: pip install ".[photos]", or pip install pi-heif'
+            ) from None
+        raise
 
 
 def is_image(path: Path) -> bool:
     """Whether a file starts like an image, whatever its name."""
     try:
-        _open(path).close()
+        with path.open("rb") as file:
+            _open(file)
+    except DamagedImageError:
+        pass  # HEIC without its plug-in, as reading it will say
     except (Image.UnidentifiedImageError, ValueError):
         return False
     except (OSError, Image.DecompressionBombError):
@@ -57,13 +91,57 @@ def is_image(path: Path) -> bool:
 
 def open_image(content: bytes) -> Image.Image:
     """Reads the header only."""
+    image = _open_checked(io.BytesIO(content))
+    if len(pages := _pages(image)) > 1:
+        raise DamagedImageError(f"it has {len(pages)} pages; save each as a file of its own")
+    return image
+
+
+def page_frames(path: str) -> list[int]:
+    """The frames of a TIFF that are pictures. A file that cannot be read has one, and reading it will say why."""
+    with suppress(OSError, DamagedImageError), open(path, "rb") as file:
+        return _pages(_open_checked(file))
+    return [0]
+
+
+def read_frame(path: str, frame: int) -> np.ndarray:
+    """One of `page_frames`, as uint8 pixels."""
+    with open(path, "rb") as file:
+        image = _open_checked(file)
+        image.seek(frame)
+        return np.asarray(decode(image, color=Image.getmodebase(image.mode) != "L"))
+
+
+def _pages(image: Any) -> list[int]:
+    """A TIFF's frames, without the previews that scanners add."""
+    if image.format != "TIFF" or not image.is_animated:
+        return [0]
+    pages = [0]
+    try:
+        for frame in range(1, image.n_frames):
+            image.seek(frame)
+            if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1:
+                pages.append(frame)
+        image.seek(0)
+    except Exception as error:  # the parser raises all kinds
+        raise DamagedImageError(f"the list of its pages is cut off or corrupt ({error})") from None
+    return pages
+
+
+def _open_checked(file: IO[bytes]) -> Image.Image:
     too_large = DamagedImageError(f"it is over the limit of {MAX_PIXELS:,} pixels")
     try:
-        image = _open(io.BytesIO(content))
+        image = _open(file)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise too_large from None
+    except DamagedImageError:
+        raise
     except Exception:
-        reason = "not a JPEG, PNG, PGM, BMP, GIF, TIFF or WebP image" if content else "the file is empty"
+        reason = (
+            "not a JPEG, PNG, PGM, BMP, GIF, TIFF, WebP or HEIC image"
+            if file.seek(0, io.SEEK_END)
+            else "the file is empty"
+        )
         raise DamagedImageError(reason) from None
     if image.width * image.height > MAX_PIXELS:
         raise too_large
@@ -74,8 +152,10 @@ def _orientation(image: Image.Image) -> int:
     """Asked only of pictures that can have one, since asking decodes a PNG."""
     if not ("exif" in image.info or "xmp" in image.info or image.format == "TIFF"):
         return 1
-    with warnings.catch_warnings(action="ignore"):
-        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    # Faulty metadata is no reason to refuse the pixels, and its parser raises all kinds.
+    with warnings.catch_warnings(action="ignore"), suppress(Exception):
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
@@ -92,11 +172,9 @@ def decode(image: Image.Image, color: bool, for_size: tuple[int, int] | None = N
             # Decoding at a fraction of the size is several times faster. The last pixels are then only partly inside.
             _, inside = image.draft(mode, (3 * max(for_size),) * 2) or (None, None)
             image = image.resize(for_size if _orientation(image) in _TURNED else for_size[::-1], RESAMPLING, inside)
-        image.load()
-        if _orientation(image) != 1:
-            image = ImageOps.exif_transpose(image)
-        if image.mode in ("I", "F") or image.mode.startswith("I;"):
-            image = Image.fromarray(to_8_bits(np.asarray(image)))
+        stored, image = image, _loaded(image)
+        if (orientation := _orientation(stored)) in _UPRIGHT:
+            image = image.transpose(_UPRIGHT[orientation])
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image if image.mode == mode else image.convert(mode)
@@ -106,12 +184,44 @@ def decode(image: Image.Image, color: bool, for_size: tuple[int, int] | None = N
         raise DamagedImageError(f"the picture is cut off or corrupt ({error})") from None
 
 
+def _loaded(image: Any) -> Image.Image:
+    """The pixels, at 8 bits and in a mode that converts to grey and to RGB."""
+    if image.mode == "RGB" and image.format in ("PNG", "TIFF") and any(";16" in str(tile.args) for tile in image.tile):
+        return Image.fromarray(to_8_bits(_deep_color(image)))
+    image.load()
+    if image.mode in ("I", "F") or image.mode.startswith("I;"):
+        pixels = to_8_bits(np.asarray(image))
+        white_is_zero = image.format == "TIFF" and image.tag_v2.get(ExifTags.Base.PhotometricInterpretation) == 0
+        return Image.fromarray(~pixels if white_is_zero else pixels)
+    return image.convert("RGB") if image.mode == "LAB" else image
+
+
+def _deep_color(image: Any) -> np.ndarray:
+    """Pillow keeps only the high bytes of 16-bit colour. Told the opposite byte order, it gives the low ones."""
+
+    def swapped(mode: str) -> str:
+        return mode[:-1] + ("L" if mode.endswith("B") else "B")
+
+    image.fp.seek(0)
+    low: Any = _open(io.BytesIO(image.fp.read()))
+    low.seek(image.tell())
+    low.tile = [
+        tile._replace(
+            args=swapped(tile.args) if isinstance(tile.args, str) else (swapped(tile.args[0]), *tile.args[1:])
+        )
+        for tile in low.tile
+    ]
+    return np.asarray(image).astype(np.uint16) << 8 | np.asarray(low)
+
+
 def to_8_bits(pixels: np.ndarray) -> np.ndarray:
-    """Stored pixels as uint8. Their type does not say whether white is 1, 255 or 65535, but their values do."""
+    """Stored pixels as uint8. Their type does not say whether white is 1, 255, 4095 or 65535, but their values do."""
     if pixels.dtype == np.uint8:
         return pixels
     low, high = float(pixels.min()), float(pixels.max())
-    whites = (255, 65535) if pixels.dtype.kind in "iu" else (1, 255, 65535)
+    whites = _WHITES if pixels.dtype.kind in "iu" else (1, *_WHITES)
+    if 255 < high <= _WHITES[-2] and not (pixels % 257).any():  # dark, and widened from 8 bits
+        whites = _WHITES[-1:]
     # Resampled floats overshoot a little.
     slack = 0.25 * (pixels.dtype.kind == "f")
     white = next((white for white in whites if -slack * white <= low and high <= white * (1 + slack)), None)
@@ -125,13 +235,13 @@ def array_to_8_bits(pixels: Any) -> np.ndarray:
     if isinstance(pixels, torch.Tensor):
         pixels = (pixels.float() if pixels.is_floating_point() else pixels).detach().cpu().numpy()
     pixels = np.asarray(pixels)
-    if pixels.dtype == np.uint8:
-        return pixels
+    if pixels.dtype == np.uint8 or (pixels.dtype == np.uint16 and pixels.size):
+        return to_8_bits(pixels)
     if pixels.dtype.kind not in "buif" or not pixels.size:
         raise UserError(
             f"An image should be an array of pixels, a PIL image or a path; got {pixels.dtype} {pixels.shape}."
         )
-    white = 1 if pixels.dtype.kind in "bf" else 65535 if pixels.dtype == np.uint16 else 255
+    white = 1 if pixels.dtype.kind in "bf" else 255
     low, high = float(pixels.min()), float(pixels.max())
     if not -1e-3 <= low <= high <= white + 1e-3:
         raise UserError(

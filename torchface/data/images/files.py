@@ -1,31 +1,51 @@
 """Finding the images in a folder, among whatever else is there."""
 
+import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from torchface.data.images.decoding import IMAGE_SUFFIXES, is_image
 from torchface.data.sets.samples import natural_key
 
+# In each folder that torchface writes, this lists the files that it wrote.
+MANIFEST = ".torchface-files.json"
+
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin", "icon\r"}
 _NOTES = ("readme", "license", "licence")
+# Yale B's pictures of the unlit room.
+_NO_FACE = re.compile(r"[-_]ambient\.\w+$", re.IGNORECASE)
 
 
 def walk(folder: str | Path, _inside: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The visible files below a folder, as relative paths with forward slashes, in natural order."""
+    """The visible files below a folder, as relative paths with forward slashes, in natural order.
+
+    What torchface wrote into the folders below it is passed over.
+    """
     real = os.path.realpath(folder)
     if real in _inside:  # a link back to a folder above
         return
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: natural_key(entry.name))
+    own = own_files(folder) if _inside and any(entry.name == MANIFEST for entry in entries) else ()
     for entry in entries:
-        if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES:
+        if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES or entry.name in own:
             continue
         if entry.is_dir():
-            yield from (f"{entry.name}/{path}" for path in walk(entry.path, _inside | {real}))
+            paths = (f"{entry.name}/{path}" for path in walk(entry.path, _inside | {real}))
+            yield from (path for path in paths if path not in own)
         elif entry.is_file() or entry.is_symlink():
             yield entry.name
+
+
+def own_files(folder: str | Path) -> set[str]:
+    """The files in a folder that torchface wrote there, as relative paths."""
+    with suppress(OSError, ValueError, TypeError), open(os.path.join(folder, MANIFEST), "rb") as manifest:
+        return set(map(str, json.load(manifest)))
+    return set()
 
 
 def suffix(path: str) -> str:
@@ -52,4 +72,14 @@ def find_images(folder: Path) -> tuple[list[str], list[str]]:
             images.append(path)
         elif not stem(path).lower().startswith(_NOTES):
             others.append(path)
+    aside = set(filter(_is_set_aside, images))
+    if 0 < 2 * len(aside) <= len(images):  # any more, and that is simply how the set is named
+        return [path for path in images if path not in aside], [*others, *aside]
     return images, others
+
+
+def _is_set_aside(path: str) -> bool:
+    """Whether it was renamed to keep it out of the set, as in `1.pgm.bad` and `1.jpg.bak`, or shows nobody."""
+    if suffix(path) in IMAGE_SUFFIXES:
+        return bool(_NO_FACE.search(path))
+    return suffix(path.rpartition(".")[0]) in IMAGE_SUFFIXES

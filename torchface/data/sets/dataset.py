@@ -13,12 +13,14 @@ from torch.utils.data import Dataset
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.loading import FaceBatch, load_faces
 from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spread
+from torchface.data.sets.arrays import open_arrays
 from torchface.data.sets.demo import open_demo
 from torchface.data.sets.folders import open_folder
-from torchface.data.sets.mat import open_mat
+from torchface.data.sets.lists import LIST_SUFFIXES, open_list
 from torchface.data.sets.samples import Content, Source, natural_key
 from torchface.data.sets.selection import select
 from torchface.data.sets.settings import DEMO, DataSettings, typed_path
+from torchface.data.variables import ARRAY_SUFFIXES
 from torchface.errors import UserError
 
 
@@ -30,7 +32,7 @@ def open_source(settings: DataSettings) -> Source:
     if settings.path == DEMO:
         return open_demo()
     if not settings.path:
-        raise MissingDataError("No data is given. Add --data with a folder of faces or a .mat file.")
+        raise MissingDataError("No data is given. Add --data with a folder of faces, a list of them, or an array.")
     path = typed_path(settings.path)
     if path.is_dir():
         return open_folder(path, settings)
@@ -38,13 +40,18 @@ def open_source(settings: DataSettings) -> Source:
         raise MissingDataError(
             f"There is no {settings.path}. Put the faces at {path.absolute()}, or give their place with --data."
         )
-    if path.suffix.lower() != ".mat":
-        raise UserError(f"{path} is not a folder of images or a .mat file. Give one of those; unpack an archive first.")
-    return open_mat(path, settings)
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        return open_arrays(path, settings)
+    if path.suffix.lower() in LIST_SUFFIXES:
+        return open_list(path, settings)
+    raise UserError(
+        f"{path} is not a folder of images, a .txt or .csv list of them, or a .mat, .npy or .npz file. "
+        "Give one of those; unpack an archive first."
+    )
 
 
 class FaceDataset(Dataset[tuple[Any, int]]):
-    """Faces from a folder, a .mat file or "demo", in natural order and brought to one size.
+    """Faces from a folder, a list, an array file or "demo", in natural order and brought to one size.
 
     An item is a (C, H, W) uint8 tensor and an index into `classes`. A `transform` is given a PIL image, as in
     torchvision. Other keywords are the settings of a config's `data` and `image` sections.

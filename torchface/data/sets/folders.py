@@ -1,117 +1,98 @@
 """Image folders: one folder for each class, or one flat folder whose file names hold the person."""
 
-import os
 import re
 from collections import Counter
-from itertools import takewhile
 from pathlib import Path
 
-from torchface.data.images.decoding import read_file
-from torchface.data.images.files import clean_name, find_images, stem
-from torchface.data.sets.names import Name, guess_names, is_numbered, last_number, match_names, parse_name
-from torchface.data.sets.samples import Sample, Source, natural_key, positions
+from torchface.data.images.files import find_images, stem
+from torchface.data.sets.image_files import ImageFile, names_under, source_of
+from torchface.data.sets.levels import Placed, class_folders, place
+from torchface.data.sets.names import Name, guess_names, match_names, parse_name, spelling_key
+from torchface.data.sets.samples import Source, shared_start
 from torchface.data.sets.settings import DataSettings
 from torchface.errors import UserError, some
 
-_SIDES = {"train", "training", "test", "testing", "val", "valid", "validation", "gallery", "probe"}
-
 
 def open_folder(folder: Path, settings: DataSettings) -> Source:
-    paths, ignored = find_images(folder)
+    """The images below a folder, each with the class that its folders or its name give it."""
+    paths, others = find_images(folder)
     if not paths:
-        hint = (
-            f" It holds {some(ignored, 3)}; give a .mat file by its own path, and unpack archives." if ignored else ""
-        )
-        raise UserError(f"There are no images in {folder}.{hint}")
+        hint = f" It holds {some(others, 3)}; give an array or a list by its own path, and unpack archives."
+        raise UserError(f"There are no images in {folder}.{hint if others else ''}")
 
-    top = _common_folder(paths, folder, settings)
-    loose = [path for path in paths if "/" not in path[len(top) :]]
-    if len(loose) < len(paths) and settings.labels != "names" and not _pattern_gives_labels(settings):
-        if settings.labels == "auto" and len(loose) * 2 >= len(paths):
-            raise UserError(
-                f"{folder} has images both in folders and beside them ({some(loose, 3)}). "
-                "Set data.labels to folders or to names, or move them."
-            )
-        ignored += loose
-        paths = [path for path in paths if "/" in path[len(top) :]]
-        names = _by_folder(paths, [clean_name(path[len(top) :].partition("/")[0]) for path in paths], settings)
-        if settings.labels == "auto" and {(name.label or name.person).lower() for name in names} <= _SIDES:
-            raise UserError(
-                f"The folders in {folder} look like the sides of a split, not like classes. Give --data the training "
-                "folder, and evaluate with --data the test folder; or set data.labels to folders."
-            )
+    files = _unwrapped(place(paths, settings), folder, settings)
+    if any(file.folders for file in files) and settings.labels != "names" and not _pattern_gives_labels(settings):
+        files = _in_class_folders(files, folder, settings)
+        names = _by_folder(files, settings)
     elif settings.labels == "folders":
         raise UserError(f"data.labels is folders, but {folder} has no folders of images.")
     else:
-        names = _by_name([stem(path) for path in paths], settings)
-
-    owners = [name.person or name.label or "" for name in names]
-    numbered = is_numbered(owners, [name.number for name in names])
-    numbers = [name.number or 0 for name in names] if numbered else positions(owners)
-    samples = [
-        Sample(path, name.label or name.person, name.person or None, number, row)
-        for row, (path, name, number) in enumerate(zip(paths, names, numbers, strict=True))
-    ]
-    root = os.path.join(folder.absolute(), "")
-    return Source(samples, _Reader(root), sorted(ignored, key=natural_key))
-
-
-class _Reader:
-    """A class and not a closure, so that a DataLoader can send it to its workers."""
-
-    def __init__(self, root: str) -> None:
-        self.root = root
-
-    def __call__(self, sample: Sample) -> bytes:
-        return read_file(self.root + sample.source)
+        names = _by_name([stem(file.path) for file in files], settings)
+    images = [ImageFile(file.path, name, file.side) for file, name in zip(files, names, strict=True)]
+    return source_of(folder, images, [*others, *set(paths) - {file.path for file in files}])
 
 
 def _pattern_gives_labels(settings: DataSettings) -> bool:
-    if settings.pattern is None or settings.labels == "folders":
+    if settings.pattern is None or settings.labels == "folders" or settings.level:
         return False
     return settings.classes == "people" or "label" in re.compile(settings.pattern).groupindex
 
 
-def _common_folder(paths: list[str], folder: Path, settings: DataSettings) -> str:
-    """The wrapping that unzipping adds. A last folder with one person's photos is that person, not wrapping."""
-    first, last = (path.split("/")[:-1] for path in (paths[0], paths[-1]))
-    wrappers = [name for name, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))]
-    top = "".join(f"{name}/" for name in wrappers)
-    if not wrappers or settings.labels == "names" or any("/" in path[len(top) :] for path in paths):
-        return top
-    people = Counter(name.person if (name := parse_name(stem(path))) else None for path in paths)
+def _unwrapped(files: list[Placed], folder: Path, settings: DataSettings) -> list[Placed]:
+    """Without the folders that unzipping adds. A last folder with one person's photos is that person, and stays."""
+    chains = {file.folders for file in files}
+    wrappers = shared_start(chains)
+    if not wrappers:
+        return files
+    stays = len(chains) == 1 and settings.labels != "names" and _is_a_person(files, folder, settings)
+    return [Placed(path, folders[len(wrappers) - stays :], side) for path, folders, side in files]
+
+
+def _is_a_person(files: list[Placed], folder: Path, settings: DataSettings) -> bool:
+    people = Counter(name.person if (name := parse_name(stem(file.path))) else None for file in files)
     repeated = sum(count for person, count in people.items() if person and count > 1)
-    several_people = len(people) > 1 and repeated * 10 >= len(paths) * 9
-    named_twice = [folder.resolve().name, *wrappers][-2] == wrappers[-1]
-    if settings.labels == "auto" and (several_people or named_twice or settings.pattern):
-        return top
-    return top[: -len(wrappers[-1]) - 1]
+    several_people = len(people) > 1 and repeated * 10 >= len(files) * 9
+    parent, last = [folder.resolve().name, *files[0].folders][-2:]
+    is_wrapper = several_people or parent == last or settings.pattern
+    return settings.labels == "folders" or not is_wrapper
 
 
-def _by_folder(paths: list[str], labels: list[str], settings: DataSettings) -> list[Name]:
-    stems = [stem(path) for path in paths]
-    if settings.pattern:
-        told: list[Name | None] = list(match_names(stems, settings.pattern))
-    elif settings.classes == "groups":
-        told = [parse_name(text) for text in stems]
-        # Names such as male_001 count images; they tell people only if a class has several.
-        people = Counter(
-            label for label, _ in {(label, name.person) for label, name in zip(labels, told, strict=True) if name}
+def _in_class_folders(files: list[Placed], folder: Path, settings: DataSettings) -> list[Placed]:
+    """Without the files that lie beside the folders, except test images that are named after one."""
+    trained = [file for file in files if file.side in (None, "train")]
+    loose = [file.path for file in trained if not file.folders]
+    if settings.labels == "auto" and not settings.level and len(loose) * 2 >= len(trained):
+        raise UserError(
+            f"{folder} has images both in folders and beside them ({some(loose, 3)}). "
+            "Set data.labels to folders or to names, or move them."
         )
-        if not any(count > 1 for count in people.values()):
-            return [Name("", last_number(text), label) for text, label in zip(stems, labels, strict=True)]
-    else:
-        return [Name(label, last_number(text)) for text, label in zip(stems, labels, strict=True)]
+    known = {spelling_key(chain[-1]): chain for chain in {file.folders for file in trained} if chain}
+
+    def filed(file: Placed) -> Placed:
+        if file.folders or file.side in (None, "train"):
+            return file
+        name = parse_name(stem(file.path)) or Name(stem(file.path))
+        return file._replace(folders=known.get(spelling_key(name.person), ()))
+
+    return [file for file in map(filed, files) if file.folders]
+
+
+def _by_folder(files: list[Placed], settings: DataSettings) -> list[Name]:
+    labels = class_folders(files, settings)
+    names = names_under(labels, [file.path for file in files], settings)
+    if any(name.person for name in names) or len({file.folders for file in files}) <= len(set(labels)):
+        return names
+    # Within a group, each person may have a folder.
     return [
-        Name(label if settings.classes == "people" else name.person, name.number, label)
-        if name
-        else Name("", None, label)
-        for name, label in zip(told, labels, strict=True)
+        name._replace(person=file.folders[-1]) if file.folders[-1] != name.label else name
+        for name, file in zip(names, files, strict=True)
     ]
 
 
 def _by_name(stems: list[str], settings: DataSettings) -> list[Name]:
-    names = match_names(stems, settings.pattern) if settings.pattern else guess_names(stems)
+    names = (
+        match_names(stems, settings.pattern) if settings.pattern else guess_names(stems, settings.classes == "groups")
+    )
     if settings.classes == "people":
         return [Name(name.person, name.number) for name in names]
     # The group leads the person's name, as in AR's m-001 and w-001.

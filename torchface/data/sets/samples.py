@@ -2,24 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 # The bytes of an image file, or its pixels as (H, W) or (H, W, 3) uint8.
 Content = bytes | np.ndarray
+Side = Literal["train", "validation", "test"]
 
 _DIGITS = re.compile(r"[0-9]+")
 
 
 class Sample(NamedTuple):
-    source: str  # the file's path within the data set, or its place in a .mat file
+    source: str  # the file's path within the data set, or its place in an array
     label: str
     person: str | None  # the label, unless the classes are groups; None where nothing tells
     number: int  # among the person's images, from 1
     row: int  # among all that the source holds, from 0
+    side: Side | None = None  # where the data comes with a split of its own
 
 
 @dataclass
@@ -28,11 +31,18 @@ class Source:
     content: Callable[[Sample], Content]
     # Files that were found and are not part of the set.
     ignored: list[str] = field(default_factory=list)
+    # What was understood or left out: a sentence without its full stop, and the files that it concerns.
+    notes: dict[str, list[str]] = field(default_factory=dict)
 
 
 def natural_key(name: str) -> tuple[str, str]:
     """Sorts s2 before s10, whatever the case."""
     return _DIGITS.sub(lambda digits: digits[0].zfill(20), name.casefold()), name
+
+
+def shared_start(sequences: Collection[Sequence[str]]) -> list[str]:
+    """The items that all of them begin with."""
+    return [items[0] for items in takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False))]
 
 
 def positions(owners: Sequence[str]) -> list[int]:

@@ -15,13 +15,17 @@ class DataSettings(Section):
     path: str | None = None
     classes: Literal["people", "groups"] = "people"
     labels: Literal["auto", "folders", "names"] = "auto"
+    level: Count | None = None
     pattern: str | None = None
+    test_folder: str | None = None
 
     images_variable: str | None = None
     labels_variable: str | None = None
+    labels_file: str | None = None
+    images_each: Count | None = None
     axis: Literal["first", "last"] | None = None
     shape: tuple[Count, Count] | None = None
-    order: Literal["columns", "rows"] = "columns"
+    order: Literal["columns", "rows"] | None = None
 
     people: Count | list[str] | None = Field(None, union_mode="left_to_right")
     min_images: Count | None = None
@@ -32,7 +36,7 @@ class DataSettings(Section):
     cache: bool = True
     memory_mb: Count = 256
 
-    @field_validator("path", mode="before")
+    @field_validator("path", "labels_file", mode="before")
     @classmethod
     def _path_as_text(cls, path: object) -> object:
         return str(path) if isinstance(path, Path) else path
@@ -48,10 +52,11 @@ class DataSettings(Section):
         raise ValueError(r"should have a group named person, as in (?P<person>\w+)-(?P<number>\d+)")
 
     def absolute(self) -> "DataSettings":
-        """The same settings, with a path that holds from any folder."""
+        """The same settings, with paths that hold from any folder."""
         if self.path in (None, DEMO):
             return self
-        return self.model_copy(update={"path": absolute_path(self.path)})
+        paths = {name: absolute_path(place) for name in ("path", "labels_file") if (place := getattr(self, name))}
+        return self.model_copy(update=paths)
 
     @property
     def selection(self) -> list[str]:

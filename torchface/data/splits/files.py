@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from torchface.data.images.files import clean_name
-from torchface.data.sets.mat import read_variables
 from torchface.data.sets.samples import Sample, natural_key
 from torchface.data.sets.settings import typed_path
+from torchface.data.tables.rows import read_lines
+from torchface.data.variables import is_numeric, read_variables
 from torchface.errors import UserError
 
 Sides = tuple[np.ndarray, np.ndarray]
@@ -29,7 +30,7 @@ def read_split_files(places: str | list[str], samples: list[Sample]) -> list[Sid
 
 
 def _index_split(path: Path, count: int) -> Sides:
-    variables = {name.lower(): array.ravel() for name, array in read_variables(path).items() if array.dtype.kind != "U"}
+    variables = {name.lower(): array.ravel() for name, array in read_variables(path).items() if is_numeric(array)}
     if not {"trainidx", "testidx"} <= variables.keys():
         raise UserError(f"split.files: {path} should hold the vectors trainIdx and testIdx.")
     train, test = variables["trainidx"], variables["testidx"]
@@ -69,12 +70,8 @@ def _endings(path: str) -> list[str]:
 
 
 def _read_list(path: Path, by_ending: dict[str, list[int]], samples: list[Sample]) -> np.ndarray:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     indices = set()
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(read_lines(path), 1):
         name = line.strip().strip('"').replace("\\", "/")
         if not name or name.startswith("#"):
             continue

@@ -12,6 +12,7 @@ from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.samples import Sample
 from torchface.data.sets.selection import owner, with_numbers
 from torchface.data.sets.settings import absolute_path
+from torchface.data.sets.sides import held_out
 from torchface.data.splits.files import listed_split, read_split_files
 from torchface.errors import UserError, some
 from torchface.settings import Count, ImageNumbers, Section, Share
@@ -81,8 +82,20 @@ class Split:
     strangers: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
 
 
-def make_splits(dataset: FaceDataset, settings: SplitSettings, seed: int) -> list[Split]:
+def make_splits(dataset: FaceDataset, settings: SplitSettings | None, seed: int) -> list[Split]:
+    """The splits that the settings ask for. Without settings: the one that the data comes with, or none."""
+    if settings is None:
+        return _ready_made(dataset.samples)
     samples, rng = dataset.samples, random.Random(seed)
+
+    def within_limit(count: int) -> None:
+        """Asked before the splits are made, since each holds an index for every image."""
+        if (count := count * (settings.stranger_folds or 1)) > MAX_SPLITS:
+            raise UserError(
+                f"split gives {count:,} splits, over the limit of {MAX_SPLITS:,}. "
+                'Ask for fewer, as with --set "split={folds: 10}"'
+            )
+
     if settings.train or settings.test:
         splits = [_by_number(samples, settings)]
     elif settings.files or settings.train_list or settings.test_list:
@@ -95,25 +108,33 @@ def make_splits(dataset: FaceDataset, settings: SplitSettings, seed: int) -> lis
             if settings.files
             else [listed_split(settings.train_list, settings.test_list, samples)]
         )
+        within_limit(len(pairs))
         splits = [Split(*pair) for pair in pairs]
     elif settings.leave_one_out:
-        splits = [
-            _holding_out(unit, len(samples)) for units in _units_by_class(dataset) if len(units) > 1 for unit in units
-        ]
+        left_out = [unit for units in _units_by_class(dataset) if len(units) > 1 for unit in units]
+        within_limit(len(left_out))
+        splits = [_holding_out(unit, len(samples)) for unit in left_out]
     elif settings.folds:
+        within_limit(settings.repeats * min(settings.folds, len(samples)))
         splits = [split for _ in range(settings.repeats) for split in k_folds(dataset, settings.folds, rng)]
     else:
+        within_limit(settings.repeats)
         splits = [_random(dataset, settings, rng) for _ in range(settings.repeats)]
 
     if settings.strangers or settings.stranger_folds:
         splits = [part for split in splits for part in _with_strangers(split, dataset, settings, rng)]
-    if len(splits) > MAX_SPLITS:
-        raise UserError(f"split gives {len(splits):,} splits, over the limit of {MAX_SPLITS:,}. Use split.folds.")
     if not splits or not all(len(split.test) for split in splits):
         raise UserError("split leaves no images to test on. Give each person more images, or change it.")
     if not all(len(split.train) for split in splits):
         raise UserError("split leaves no images to train on. Give each person more images, or change it.")
     return splits
+
+
+def _ready_made(samples: list[Sample]) -> list[Split]:
+    sides = np.array([sample.side for sample in samples])
+    if not (tested := held_out(sides.tolist())):
+        return []
+    return [Split(np.flatnonzero(sides == "train"), np.flatnonzero(sides == tested))]
 
 
 def _holding_out(test: Sequence[int], count: int) -> Split:

@@ -1,0 +1,106 @@
+"""From image files whose classes are known, by their folders or from a list, to a source."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from torchface.data.images.decoding import page_frames, read_file, read_frame
+from torchface.data.images.files import stem
+from torchface.data.sets.names import Name, is_numbered, last_number, match_names, parse_name, spelling_key
+from torchface.data.sets.samples import Content, Sample, Side, Source, natural_key, positions
+from torchface.data.sets.settings import DataSettings
+from torchface.data.sets.sides import split_note
+
+# Opening every TIFF to count its pages would slow all sets down, so this many are asked first.
+TIFFS_ASKED = 16
+
+
+class ImageFile(NamedTuple):
+    path: str
+    name: Name
+    side: Side | None = None
+
+
+def names_under(labels: Sequence[str], paths: Sequence[str], settings: DataSettings) -> list[Name]:
+    """Each file's class is given. Its name may add its number, and within a group its person."""
+    stems = [stem(path) for path in paths]
+    if settings.pattern:
+        told: list[Name | None] = list(match_names(stems, settings.pattern))
+    elif settings.classes == "groups":
+        told = [parse_name(text) for text in stems]
+        # Names such as male_001 count images; they tell people only if a class has several.
+        people = Counter(
+            label for label, _ in {(label, name.person) for label, name in zip(labels, told, strict=True) if name}
+        )
+        if not any(count > 1 for count in people.values()):
+            return [Name("", last_number(text), label) for text, label in zip(stems, labels, strict=True)]
+    else:
+        return [Name(label, last_number(text)) for text, label in zip(stems, labels, strict=True)]
+    return [
+        Name(label if settings.classes == "people" else name.person, name.number, label)
+        if name
+        else Name("", None, label)
+        for name, label in zip(told, labels, strict=True)
+    ]
+
+
+def source_of(root: Path, files: list[ImageFile], ignored: Iterable[str] = ()) -> Source:
+    """`files` lie below `root`. A name that is spelled in several ways is one class, and each page is an image."""
+    reader = _FileReader(os.path.join(root.absolute(), ""), {})
+    files = _by_page(sorted(files, key=lambda file: file.side != "train"), reader)
+    spelled = _usual_spellings(file.name.label or file.name.person for file in files)
+    labels = [spelled[file.name.label or file.name.person] for file in files]
+    people = [spelled.get(file.name.person, file.name.person) for file in files]
+    owners = [person or label for person, label in zip(people, labels, strict=True)]
+    numbered = is_numbered(owners, [file.name.number for file in files])
+    numbers = [file.name.number or 0 for file in files] if numbered else positions(owners)
+    samples = [
+        Sample(file.path, label, person or None, number, row, file.side)
+        for row, (file, label, person, number) in enumerate(zip(files, labels, people, numbers, strict=True))
+    ]
+    notes = split_note(samples)
+    if merged := [f'"{other}" is "{usual}"' for other, usual in spelled.items() if other.strip() != usual]:
+        notes["Names that differ only in case or spacing are taken for one"] = merged
+    return Source(samples, reader, sorted(ignored, key=natural_key), notes)
+
+
+@dataclass
+class _FileReader:
+    """A class and not a closure, so that a DataLoader can send it to its workers."""
+
+    root: str
+    pages: dict[str, tuple[str, int]]  # by sample, the file and the frame in it
+
+    def __call__(self, sample: Sample) -> Content:
+        if sample.source in self.pages:
+            path, frame = self.pages[sample.source]
+            return read_frame(self.root + path, frame)
+        return read_file(self.root + sample.source)
+
+
+def _usual_spellings(names: Iterable[str]) -> dict[str, str]:
+    usual: dict[str, str] = {}
+    return {
+        name: usual.setdefault(spelling_key(name), name.strip() or name) for name, _ in Counter(names).most_common()
+    }
+
+
+def _by_page(files: list[ImageFile], reader: _FileReader) -> list[ImageFile]:
+    """Puts the pages of multi-page TIFFs in their files' place, and tells `reader` of them."""
+    tiffs = [file.path for file in files if file.path.lower().endswith((".tif", ".tiff"))]
+    asked = tiffs[:: len(tiffs) // TIFFS_ASKED + 1]
+    if all(len(page_frames(reader.root + path)) == 1 for path in asked):
+        return files
+    frames = {path: page_frames(reader.root + path) for path in tiffs}
+    images = []
+    for file in files:
+        if len(frames.get(file.path, ())) < 2:
+            images.append(file)
+            continue
+        for page, frame in enumerate(frames[file.path], 1):
+            reader.pages[source := f"{file.path}#{page}"] = file.path, frame
+            images.append(ImageFile(source, file.name._replace(number=None), file.side))
+    return images

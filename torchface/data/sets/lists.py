@@ -1,0 +1,116 @@
+"""Lists with an image's path and its label on each line, such as OpenCV's `path;label`."""
+
+import os
+import re
+from pathlib import Path
+
+from torchface.data.images.decoding import IMAGE_SUFFIXES
+from torchface.data.images.files import clean_name, suffix
+from torchface.data.sets.image_files import ImageFile, names_under, source_of
+from torchface.data.sets.questions import which_reading
+from torchface.data.sets.samples import Side, Source, natural_key, shared_start
+from torchface.data.sets.settings import DataSettings
+from torchface.data.sets.sides import side_named
+from torchface.data.tables.rows import Row, read_rows
+from torchface.data.variables import LABEL_NAMES
+from torchface.errors import UserError, some, suggest
+
+LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", ".ext", "")
+# The folder that the paths start from is found by trying about this many of them.
+PATHS_TRIED = 20
+
+_OTHER_PATH = re.compile(r"[^,;|\t]*([/\\][^,;|\t]+|\.[A-Za-z]\w*)")
+
+
+def open_list(path: Path, settings: DataSettings) -> Source:
+    """A further column of words such as train and test is a ready-made split."""
+    lines, typed, columns = _read_columns(path)
+    sides: list[Side | None] = [None] * len(typed)
+    for name, cells in list(columns.items()):
+        if len(columns) > 1 and name != settings.labels_variable and all(map(side_named, set(cells))):
+            sides = list(map(side_named, columns.pop(name)))
+    labels = [clean_name(label) for label in _label_column(path, columns, settings)]
+    for line, file, label in zip(lines, typed, labels, strict=True):
+        if not (file and label):
+            raise UserError(f"{path}, line {line} should hold an image's path and its label. Complete or remove it.")
+    root, paths = _located(path, [re.sub(r"[\\/]+", "/", file).removeprefix("./") for file in typed])
+    files = dict.fromkeys(map(ImageFile, paths, names_under(labels, paths, settings), sides))
+    return source_of(root, sorted(files, key=lambda file: natural_key(file.path)))
+
+
+def _path_worth(cell: str) -> float:
+    return 1 if suffix(cell) in IMAGE_SUFFIXES else 0.5 * bool(_OTHER_PATH.fullmatch(cell))
+
+
+def _read_columns(path: Path) -> tuple[list[int], list[str], dict[str, list[str]]]:
+    """Each row's line and path, and the other columns by their heading, or else by their number."""
+    rows, separator = read_rows(path, _path_worth)
+    rows = [row for row in rows if not row.cells[0].startswith("#")]
+    if separator == " " and not _is_tidy(rows[-PATHS_TRIED:]):
+        rows = [Row(line, _path_and_label(cells)) for line, cells in rows]
+    width = max((len(row.cells) for row in rows), default=0)
+    table = [row.cells + [""] * (width - len(row.cells)) for row in rows]
+    worth = [sum(_path_worth(cells[place]) for cells in table[-PATHS_TRIED:]) for place in range(width)]
+    if not any(worth):
+        raise UserError(f"{path} is not a list of images. Each line should hold a path and a label: ada/1.jpg,Ada")
+    where = worth.index(max(worth))
+    first = next(
+        index for index, cells in enumerate(table) if _path_worth(cells[where]) >= _path_worth(table[-1][where])
+    )
+    header = table[first - 1] if first and sum(map(bool, table[first - 1])) > 1 else [""] * width
+    columns = [list(cells) for cells in zip(*table[first:], strict=True)]
+    others = {header[place] or str(place + 1): cells for place, cells in enumerate(columns) if place != where}
+    return [row.line for row in rows[first:]], columns[where], {name: own for name, own in others.items() if any(own)}
+
+
+def _is_tidy(rows: list[Row]) -> bool:
+    """Whether spaces only separate columns: a path, and then numbers or sides."""
+    return all(
+        _path_worth(first) and all(cell.lstrip("-").isdigit() or side_named(cell) for cell in rest)
+        for _, (first, *rest) in rows
+    )
+
+
+def _path_and_label(words: list[str]) -> list[str]:
+    """Where spaces separate the two, they may occur within either as well. The path ends at its suffix."""
+    end = max(range(len(words)), key=lambda place: _path_worth(words[place])) + 1
+    cut = end if end < len(words) else 1
+    return [" ".join(words[:cut]), " ".join(words[cut:])]
+
+
+def _label_column(path: Path, columns: dict[str, list[str]], settings: DataSettings) -> list[str]:
+    if not columns:
+        raise UserError(f"{path} has no labels. Add one to each line, or give --data the folder of the images.")
+    if named := settings.labels_variable:
+        if named not in columns:
+            raise UserError(f"data.labels_variable: {path} has no column {named}. {suggest(named, columns)}")
+        return columns[named]
+    # A column that differs on every line only numbers the lines.
+    fitting = [name for name, cells in columns.items() if len(set(cells)) < len(cells)] or list(columns)
+    fitting = [name for name in fitting if name.lower() in LABEL_NAMES] or fitting
+    if len(fitting) > 1:
+        readings = {f'"data.labels_variable={name}"': columns[name] for name in fitting[:5]}
+        raise which_reading(f"Several columns of {path} could be the label.", readings)
+    return columns[fitting[0]]
+
+
+def _located(path: Path, files: list[str]) -> tuple[Path, list[str]]:
+    """The folder that the paths start from, and the paths. A list from another machine starts with folders too many."""
+    if not shared_start([file.split("/")[:1] for file in files]) and any(map(os.path.isabs, files)):
+        raise UserError(f"{path} mixes absolute paths with others. Make them all start from the list's folder.")
+    shared = shared_start([file.split("/")[:-1] for file in files])
+    start = "".join(f"{folder}/" for folder in shared)
+    files = [file[len(start) :] for file in files]
+    tried = files[:: len(files) // PATHS_TRIED + 1]
+    beside = [folder for folder in path.parent.iterdir() if os.path.isdir(folder)]
+    for dropped in range(len(shared) + 1):
+        lead = os.path.expanduser(start.split("/", dropped)[-1])
+        for bases in ([path.parent], [Path()], beside, [path.parent / ".."]):
+            found = [base / lead for base in bases if any(os.path.isfile(base / lead / file) for file in tried)]
+            if len(found) > 1:
+                raise UserError(f"The paths in {path} fit several folders: {some(found)}. Move it into the right one.")
+            if found:
+                return found[0], files
+    raise UserError(
+        f"The images in {path} are not there, such as {start}{files[0]}. Move the list to where its paths start."
+    )
