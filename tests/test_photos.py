@@ -1,13 +1,15 @@
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
-from tests.helpers import metrics
-from torchface import Recognizer, UserError, identify_video
+from tests.helpers import ROOT, metrics, write_named, write_people
+from torchface import FaceDataset, Recognizer, UserError, identify_video
 from torchface.data.images.video import VideoReader, VideoWriter
 from torchface.detection import cascade
+from torchface.experiment.recipe import recipe_for
 from torchface.report import run_folder
 
 NAMES = {"Ada": 0, "Bo": 4, "Cy": 12, "Di": 20}
@@ -114,6 +116,39 @@ def test_a_camera_index_is_opened_as_a_camera(model, orl, cli, monkeypatch):
     model.save("model.safetensors")
     assert [line["name"] for line in cli("identify", "--model", ".", 0, "--json").lines] == ["Bo", "Bo"]
     assert "camera 1 cannot be opened" in cli("identify", "--model", ".", 1, status=2).err
+
+
+@pytest.mark.parametrize(("border", "zoom", "recipe"), [(0, 1, "robust"), (0, 3, "robust"), (10, 4, "photos")])
+def test_portraits_get_a_detector_and_crops_do_not(orl, tmp_path, border, zoom, recipe):
+    framed = np.pad(orl[:12, :1], [(0, 0), (0, 0), (border, border), (border, border)], mode="edge")
+    write_people(tmp_path, {f"s{n}": own for n, own in enumerate(framed.repeat(zoom, 2).repeat(zoom, 3))})
+    assert recipe_for(FaceDataset(tmp_path)) == recipe
+
+
+def test_marked_copies_keep_their_tree_and_are_not_read_again(model, cli, tmp_path):
+    names = ["2020/a/1.jpg", "2020/a/1.png", "2020/b/1.JPG", "2021/1.png"]
+    write_named(tmp_path / "pictures", names, side=32)
+    model.save("model.safetensors")
+
+    def copies(folder):
+        return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("1.*"))
+
+    for _ in range(2):
+        lines = cli("identify", "--model", ".", "pictures", "--json", "--annotate", "pictures/m", "--overwrite").lines
+        assert len(lines) == 4
+        assert copies("pictures/m") == ["2020/a/1.jpg", "2020/a/1.png.jpg", "2020/b/1.JPG", "2021/1.jpg"]
+    cli("identify", "--model", ".", "pictures/2020/a/1.png", "pictures/2021/1.png", "--annotate", "two")
+    assert copies("two") == ["2020/a/1.jpg", "2021/1.jpg"]
+
+
+def test_an_opencv_without_cascades_is_named_for_removal(monkeypatch, request):
+    monkeypatch.delattr(cascade.opencv(), "CascadeClassifier")
+    monkeypatch.setattr(cascade.metadata, "packages_distributions", lambda: {"cv2": ["opencv-python"]})
+    cascade.opencv.cache_clear()
+    request.addfinalizer(cascade.opencv.cache_clear)
+    with pytest.raises(UserError, match="pip uninstall opencv-python and then"):
+        cascade.opencv()
+    assert f'"{cascade.OPENCV}"' in (ROOT / "pyproject.toml").read_text("utf-8")
 
 
 def test_a_missing_extra_names_the_install_command(cli, album, monkeypatch, request):

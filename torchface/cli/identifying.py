@@ -2,6 +2,7 @@
 
 import glob
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import groupby
@@ -12,7 +13,7 @@ from torchface.cli.terminal import say, tell
 from torchface.data.images.decoding import IMAGE_SUFFIXES, DamagedImageError, as_image, decode, is_image
 from torchface.data.images.files import suffix, walk
 from torchface.data.images.video import VIDEO_SUFFIXES, VideoReader, VideoWriter
-from torchface.data.sets.samples import natural_key
+from torchface.data.sets.samples import natural_key, shared_start
 from torchface.errors import MissingExtraError, UserError, counted, some
 from torchface.progress import track
 from torchface.recognizer.model import PICTURES_AT_ONCE, Recognizer
@@ -44,12 +45,16 @@ def identify_paths(
         session = _Session(model, as_json, stack.enter_context(staged(annotate, overwrite)) if annotate else None)
         sources: list[Path | int] = []
         for text in typed:
+            if text.isdecimal() and len(text) < 3 and not Path(text).exists():
+                sources.append(int(text))
+                continue
             try:
-                sources += (
-                    [int(text)] if text.isdecimal() and len(text) < 3 and not Path(text).exists() else expand(text)
-                )
+                sources += (files := expand(text))
             except UserError as error:
                 session.fail(text, error)
+                continue
+            session.places |= {file: _place(file, Path(text).expanduser(), len(typed) == 1) for file in files}
+        session.places = _kept_apart(session.places)
         for moving, run in groupby(
             sources, key=lambda source: isinstance(source, int) or suffix(source.name) in VIDEO_SUFFIXES
         ):
@@ -61,9 +66,26 @@ def identify_paths(
         raise UserError(f"{counted(len(session.failed), 'path')} could not be read: {some(session.failed)}.")
 
 
+def _place(file: Path, typed: Path, is_only: bool) -> Path:
+    """Where a file's marked copy goes: as it lies in the typed folder, under that folder's name if there are more."""
+    if not typed.is_dir():
+        return Path(file.name)
+    return Path("" if is_only else typed.resolve().name, file.relative_to(typed))
+
+
+def _kept_apart(places: dict[Path, Path]) -> dict[Path, Path]:
+    """Where files would meet in one place, all keep the folders that tell them apart."""
+    if len(set(places.values())) == len(places):
+        return places
+    parts = {file: Path(os.path.abspath(file)).parts[1:] for file in places}
+    shared = len(shared_start([own[:-1] for own in parts.values()]))
+    return {file: Path(*own[shared:]) for file, own in parts.items()}
+
+
 class _Session:
     def __init__(self, model: Recognizer, as_json: bool, copies: Path | None) -> None:
         self.model, self.as_json, self.copies = model, as_json, copies
+        self.places: dict[Path, Path] = {}  # of each file's copy
         self.failed: list[object] = []
         self.rows: list[list[str]] = []
 
@@ -127,12 +149,15 @@ class _Session:
                 yield matches
 
     def _copy_path(self, source: Path, ending: str) -> Path:
-        """Files of one name from different folders are numbered."""
+        """Beside the copy of 1.jpg, that of 1.png is 1.png.jpg."""
         assert self.copies
-        path, number = self.copies / f"{source.stem}{ending}", 1
-        while path.exists():
-            path = self.copies / f"{source.stem}-{(number := number + 1)}{ending}"
-        return path
+        path = self.copies / self.places.get(source, source)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix.lower().replace("jpeg", "jpg") == ending:
+            return path
+        is_taken = path.with_suffix(ending).exists() or source.with_suffix(ending) in self.places
+        is_whole_name = suffix(path.name) not in IMAGE_SUFFIXES | VIDEO_SUFFIXES  # as in subject01.happy
+        return path.with_name(path.name + ending) if is_taken or is_whole_name else path.with_suffix(ending)
 
     def _print(self, source: object, matches: list[Match], **extra: int) -> None:
         for match in matches:

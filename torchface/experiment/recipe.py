@@ -1,5 +1,10 @@
 """Choosing a shipped config for data that comes without one."""
 
+from collections import Counter
+from typing import Literal
+
+from PIL import Image
+
 from torchface.data.images.decoding import DamagedImageError, as_image, decode
 from torchface.data.images.preprocessor import spread
 from torchface.data.sets.dataset import FaceDataset
@@ -8,32 +13,49 @@ from torchface.errors import MissingExtraError, UserError
 from torchface.ops.threads import in_threads
 
 SAMPLE = 24
-# A picture this small holds no scene, and needs no detector to say so.
-MAX_CROP_SIDE = 128
-# In a cropped picture, the detector's box covers more of the area than this.
-MIN_FACE_AREA = 0.33
+# The detector cannot tell how a picture narrower than this is framed, and it holds no scene.
+MIN_SIDE = 64
+# Face sets come in sizes up to this, and need no detector where there is none.
+MAX_THUMBNAIL_SIDE = 128
+# A picture in which no face is found is still no crop if it is larger: better an error than a model of backgrounds.
+MAX_CROP_SIDE = 256
+# The detector's box covers less of a scene than this. It typically covers 0.58 of an ORL crop, and 0.3 to 0.5 of a
+# passport-style portrait.
+SCENE_SHARE = 0.33
+PORTRAIT_SHARE = 0.52
+THUMBNAIL_PORTRAIT_SHARE = 0.42
 
 
 def recipe_for(dataset: FaceDataset) -> str:
-    """ "photos" if a fair share of the pictures show more than a face, and otherwise "robust"."""
+    """ "photos" if a fair share of the pictures are scenes or most are portraits, and otherwise "robust"."""
 
-    def is_uncropped(index: int) -> bool | None:
+    def framing(index: int) -> str | None:
         try:
-            image = as_image(dataset.source.content(dataset.samples[index]))
-            if max(image.size) <= MAX_CROP_SIDE:
-                return False
-            image = decode(image, color=False)
+            return _framing(as_image(dataset.source.content(dataset.samples[index])))
         except DamagedImageError:
             return None
-        image.thumbnail((640, 640))
-        (faces,) = Cascade().detect([image])
-        # Where no face is found, a large picture is still no crop: better an error than a model of backgrounds.
-        return faces[0].width ** 2 < MIN_FACE_AREA * image.width * image.height if faces else max(image.size) > 256
 
+    votes = Counter(filter(None, in_threads(framing, spread(len(dataset), SAMPLE))))
+    return "photos" if 4 * votes["scene"] > votes.total() or 2 * votes["crop"] < votes.total() else "robust"
+
+
+def _framing(image: Image.Image) -> Literal["scene", "portrait", "crop"]:
+    is_thumbnail = max(image.size) <= MAX_THUMBNAIL_SIDE
+    if is_thumbnail and min(image.size) < MIN_SIDE:
+        return "crop"
+    image = decode(image, color=False)
+    image.thumbnail((640, 640))
     try:
-        votes = [vote for vote in in_threads(is_uncropped, spread(len(dataset), SAMPLE)) if vote is not None]
+        (faces,) = Cascade().detect([image])
     except MissingExtraError as error:
+        if is_thumbnail:
+            return "crop"
         raise UserError(
             f"These pictures may be uncropped photos. {error} If they are cropped faces, add --config robust."
         ) from None
-    return "photos" if sum(votes) * 4 > len(votes) else "robust"
+    if not faces:
+        return "scene" if max(image.size) > MAX_CROP_SIDE else "crop"
+    share = faces[0].width ** 2 / (image.width * image.height)
+    if is_thumbnail:
+        return "portrait" if share < THUMBNAIL_PORTRAIT_SHARE else "crop"
+    return "scene" if share < SCENE_SHARE else "portrait" if share < PORTRAIT_SHARE else "crop"
