@@ -75,9 +75,12 @@ def test_a_tight_crop_holds_one_face(detector, portraits, size):
 
 
 @pytest.mark.parametrize("size", [(1920, 1080), (4000, 3000)])
-def test_small_faces_are_found_in_large_pictures(detector, portraits, size):
-    places = [(size[0] * (n + 1) // 12, size[1] * (n + 1) // 12, 48) for n in range(10)]
-    (faces,) = detector.detect([scene(size, *[(portraits[n], *place, 0) for n, place in enumerate(places)])])
+def test_small_faces_far_apart_are_found_in_video_and_large_photos(detector, portraits, scenery, size):
+    places = [(size[0] * (n % 5 + 1) // 6 + n, size[1] * (n // 5 + 1) // 3 + n, 48) for n in range(10)]
+    picture = scenery[0].resize(size)
+    for portrait, (x, y, width) in zip(portraits, places, strict=True):
+        picture.paste(scene((60, 72), (portrait, 30, 36, width, 0)), (x - 30, y - 36))
+    faces = detector.search(picture, []) if size[1] == 1080 else detector.detect([picture])[0]
     assert sum(any(is_at(face, *place) for face in faces) for place in places) >= 9
 
 

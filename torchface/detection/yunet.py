@@ -7,7 +7,7 @@ scores and landmarks mean the same for a small, huge or tilted face as for any o
 import cmath
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -23,18 +23,17 @@ from torchface.pretrained.sface import FACE_SIDE
 from torchface.pretrained.yunet import STRIDES, YuNet
 
 # The scan notices faces from the first width to the second, so each level of its pyramid is a few times smaller.
-SCANNED_WIDTHS, LEVEL_STEP = (16, 256), 4
-# By default a picture is scanned at no more than this size, which for 12 megapixels means faces of 48 pixels.
-SCAN_SIDE = 1400
-# Narrower faces can be found, but hardly recognised.
-SMALLEST_FACE = 24
-# Boxes are not exact, so a face is kept down to this share of the least width.
-WIDTH_SLACK = 0.8
+# At 16 pixels it still finds a crowd, but misses a third of the faces that stand alone.
+SCANNED_WIDTHS, LEVEL_STEP = (24, 256), 4
+# By default, pictures are scanned at no more than these sizes: for 12 megapixels and for 1080p, faces of 48 pixels.
+PHOTO_SIDE, FRAME_SIDE = 2100, 1000
+# Boxes are not exact, so a candidate and a face are kept down to these shares of the least width.
+CANDIDATE_SLACK, FACE_SLACK = 0.6, 0.8
 # A look is a square of this side, in which the face is half as wide.
 LOOK_SIDE = 128
-# In a look, scenery scores up to about 0.55, and an upright face about 0.92. A tilted one scores a little less, with
-# its landmarks placed as if it were upright, so a face that is not sure is also tried at each angle.
-CANDIDATE_SCORE, FACE_SCORE, SURE_SCORE = 0.1, 0.75, 0.915
+# In a look, scenery and noise score up to 0.8, and an upright face about 0.92. A tilted one scores a little less,
+# with its landmarks placed as if it were upright, so a face that is not sure is also tried at each angle.
+CANDIDATE_SCORE, FACE_SCORE, SURE_SCORE = 0.1, 0.82, 0.915
 RETRY_ANGLES = (35, -35)
 # The pixels in one batch. Beyond this, a CPU spends as long on getting fresh memory as on the network.
 CPU_PIXELS, GPU_PIXELS = 1 << 19, 1 << 24
@@ -42,10 +41,10 @@ TILE_SIDE, TILE_OVERLAP = 768, 64
 
 
 class YuNetDetector(Detector):
-    """The pretrained YuNet. A detection has a score from 0.75 to 1 and five landmarks, and its crop suits SFace.
+    """The pretrained YuNet. A detection has a score from 0.82 to 1 and five landmarks, and its crop suits SFace.
 
-    By default the smallest face is 24 pixels wide in pictures of up to 1,400 pixels a side, 32 up to 2,800, 48 up to
-    4,200, and so on.
+    By default the smallest face is 24 pixels wide for each 2,100 pixels, or part of that, of a photo's longer side, and
+    for each 1,000 of a video's.
     """
 
     crop_size = (FACE_SIDE, FACE_SIDE)
@@ -57,14 +56,14 @@ class YuNetDetector(Detector):
         self.network = YuNet()
 
     def detect(self, images: Sequence[Image.Image]) -> list[list[Detection]]:
-        candidates = self._scan(images)
-        seen = iter(
-            self._examine([(image, face) for image, own in zip(images, candidates, strict=True) for face in own])
-        )
-        return [self._faces(image, list(islice(seen, len(own)))) for image, own in zip(images, candidates, strict=True)]
+        return self._detect(images, PHOTO_SIDE)
+
+    def search(self, frame: Image.Image, followed: Sequence[Detection]) -> list[Detection]:
+        return self._detect([frame], FRAME_SIDE)[0]
 
     def follow(self, frame: Image.Image, faces: Sequence[Detection]) -> list[Detection]:
-        return self._faces(frame, self._look([(frame, face) for face in faces]))
+        seen = self._look([(frame, face) for face in faces])
+        return _kept(seen, FACE_SCORE, FACE_SLACK * self._smallest(frame, FRAME_SIDE))
 
     def crop(self, image: Image.Image, face: Detection) -> Image.Image:
         landmarks = torch.tensor([face.landmarks], dtype=torch.float64, device="cpu")
@@ -74,18 +73,27 @@ class YuNetDetector(Detector):
     def fingerprint(self) -> str:
         return f"{super().fingerprint()} {YuNet.weights.sha256}"
 
-    def _smallest(self, image: Image.Image) -> int:
-        return self.smallest_face or max(SMALLEST_FACE, SCANNED_WIDTHS[0] * math.ceil(max(image.size) / SCAN_SIDE))
+    def _smallest(self, image: Image.Image, side: int) -> int:
+        return self.smallest_face or SCANNED_WIDTHS[0] * math.ceil(max(image.size) / side)
 
-    def _faces(self, image: Image.Image, seen: Sequence[Detection]) -> list[Detection]:
-        least = WIDTH_SLACK * self._smallest(image)
-        return distinct([face for face in seen if face.score >= FACE_SCORE and face.width >= least])
+    def _detect(self, images: Sequence[Image.Image], side: int) -> list[list[Detection]]:
+        widths = [self._smallest(image, side) for image in images]
+        candidates = self._scan(list(zip(images, widths, strict=True)))
+        pairs = [(image, face) for image, own in zip(images, candidates, strict=True) for face in own]
+        seen = iter(self._examine(pairs))
+        return [
+            _kept(islice(seen, len(own)), FACE_SCORE, FACE_SLACK * width)
+            for own, width in zip(candidates, widths, strict=True)
+        ]
 
-    def _scan(self, images: Sequence[Image.Image]) -> list[list[Detection]]:
-        """The candidates in each picture."""
-        pyramids = in_threads(lambda image: list(_pyramid(image, self._smallest(image))), images)
+    def _scan(self, pictures: Sequence[tuple[Image.Image, int]]) -> list[list[Detection]]:
+        """The candidates in each picture, given with the width of its smallest face."""
+        pyramids = in_threads(lambda picture: list(_pyramid(*picture)), pictures)
         found = iter(self._propose([tile for pyramid in pyramids for tile in pyramid]))
-        return [distinct([face for _ in pyramid for face in next(found)]) for pyramid in pyramids]
+        return [
+            _kept([face for _ in pyramid for face in next(found)], CANDIDATE_SCORE, CANDIDATE_SLACK * width)
+            for pyramid, (_, width) in zip(pyramids, pictures, strict=True)
+        ]
 
     def _examine(self, candidates: Sequence[tuple[Image.Image, Detection]]) -> list[Detection]:
         """The best look at each candidate."""
@@ -148,6 +156,10 @@ def _in_picture(window: Window, score: float, box: list[float], landmarks: list[
     zoom, angle = cmath.polar(window.step * window.shrunk)
     marks = tuple((point.real, point.imag) for point in points)
     return Detection(centre.real, centre.imag, box[2] * zoom, box[3] * zoom, score, round(math.degrees(angle)), marks)
+
+
+def _kept(faces: Iterable[Detection], least_score: float, least_width: float) -> list[Detection]:
+    return distinct([face for face in faces if face.score >= least_score and face.width >= least_width])
 
 
 def _surest(faces: Sequence[Detection]) -> Detection:
