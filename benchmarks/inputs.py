@@ -27,7 +27,7 @@ def _load(name, size):
     path = data_path(name)
     if path is None:
         print(f"{name} is not at hand, so the demo faces stand in for it.", file=sys.stderr)
-    dataset = FaceDataset(path or "demo", size=size)
+    dataset = FaceDataset(path or "demo", size=size, classes="groups" if path and name == "lfw" else "people")
     return dataset.load(), torch.tensor(dataset.targets)
 
 

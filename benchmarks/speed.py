@@ -22,9 +22,9 @@ from benchmarks import inputs
 from benchmarks.harness import duration, header, python, row, timed
 from torchface import KNN, LDA, PCA, BPNetwork, FaceDataset, Recognizer
 from torchface.config.specs import build
-from torchface.grid import StageTree
 from torchface.ops.neighbors import nearest_by_cdist
-from torchface.stages.stage import FeatureSet
+from torchface.stages.feature_set import FeatureSet
+from torchface.stages.tree import StageTree
 
 
 class Race(NamedTuple):
@@ -42,16 +42,13 @@ def knn_grid(device, people=40):
     images, labels = inputs.people(people, 10, (50, 40), "AR_Gray_50by40")
     x, is_test = images.reshape(len(images), -1), np.arange(len(images)) % 10 < 3
     arrays = x[~is_test], labels[~is_test], x[is_test], labels[is_test]
-    train, y, test, truth = (tensor(array, device) for array in arrays)
+    train, _, test, truth = (tensor(array, device) for array in arrays)
     ks, dimensions = range(1, 7), range(10, 161, 10)
 
     def ours():
         chains = [[{"pca": {"components": d}}, {"knn": {"k": k, "ties": "lowest"}}] for d in dimensions for k in ks]
-        return (
-            (torch.stack(StageTree(chains, build).fit(FeatureSet(train, y, len(y))).predict(test)) == truth)
-            .sum(1)
-            .tolist()
-        )
+        tree = StageTree(chains, build).fit(FeatureSet.of(train, arrays[1], device))
+        return (torch.stack(tree.predict(FeatureSet.of(test, arrays[3], device))) == truth).sum(1).tolist()
 
     def loop(solver):
         train, y, test, truth = arrays
@@ -138,7 +135,7 @@ def network_data(people, width):
 def networks(device, settings, people=100, width=150):
     """`settings` has each network's hidden size and rate. All use cross-entropy, batches of 32 and 100 epochs."""
     x, y, test, truth = network_data(people, width)
-    data = FeatureSet(tensor(x, device), tensor(y, device), len(y))
+    data = FeatureSet.of(tensor(x, device), y, device)
 
     def ours():
         stages = [BPNetwork(hidden, epochs=100, learning_rate=rate) for hidden, rate in settings]
@@ -238,7 +235,7 @@ def loading(device, scratch, cached):
         return "the same images"
 
     peers = {"ImageFolder": lambda: torch.stack([image for image, _ in datasets.ImageFolder(folder, steps)])}
-    return Race(lambda: FaceDataset(folder, size=(32, 32), cache=cached).load(), peers, check)
+    return Race(lambda: FaceDataset(folder, size=(32, 32), labels="folders", cache=cached).load(), peers, check)
 
 
 def whole_run(device, scratch):

@@ -5,4 +5,4 @@ features:
   - pca: {components: tail, whiten: true}
 classifier:
   bp: {hidden: 100, loss: squared, epochs: 2000, tolerance: 0.45}
-reject: {margin: 0.2}
+reject: {margin: 0.2, false_accept_rate: 1}  # the margin rule alone, with no threshold for strangers

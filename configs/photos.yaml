@@ -15,4 +15,3 @@ features:
         - wccn: {bands: 4, rank: 128}
 classifier:
   centroid: {metric: cosine, newcomer_weight: 0.5}
-reject: {false_accept_rate: 0.01, stranger_spread: 0.032}

@@ -19,4 +19,3 @@ features:
         - unit_length: {weight: 0.1}
 classifier:
   centroid: {metric: cosine, newcomer_weight: 0.5}
-reject: {false_accept_rate: 0.01, stranger_spread: 0.044}

@@ -164,7 +164,7 @@ def test_identify_enroll_and_forget(cli, people, orl, tmp_path, monkeypatch):
         (["--set", "knn.k"], "NAME=VALUE"),
         (["--set", "knn.k=99"], "knn.k is 99, but there are only 16"),
         (["--set", "split.test=1-6"], "no images to train on"),
-        (["--set", "classifier={bp: {hidden: 2000000000}}"], "Out of memory"),
+        (["--set", "classifier={bp: {hidden: 2000000000}}"], "over the limit"),
         (["--device", "tpu"], "--device auto"),
         (["--out", "config.yaml/run"], "is a file"),
     ],

@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 
 from torchface import KNN, PCA, FaceDataset, Recognizer, UserError, evaluate, run_experiment
 from torchface.config import specs
-from torchface.grid import StageTree
-from torchface.stages.stage import FeatureSet
+from torchface.stages.feature_set import FeatureSet
+from torchface.stages.tree import StageTree
 
 SMALL = {
     "data": {"path": "demo", "people": 12},
@@ -59,8 +59,10 @@ def test_fitting_together_equals_refitting(small):
     voters = [{"knn": {"k": k, "metric": metric}} for k in (1, 4) for metric in ("euclidean", "cosine")]
     chains = [[reduction, classifier] for reduction in reductions for classifier in networks + voters]
     train, test, labels = torch.from_numpy(small.train), torch.from_numpy(small.test), torch.from_numpy(small.labels)
-    tree = StageTree(chains, specs.build).fit(FeatureSet(train, labels, 72))
-    for index, (chain, predicted) in enumerate(zip(chains, tree.predict(test), strict=True)):
+    tree = StageTree(chains, specs.build).fit(FeatureSet.of(train, labels, train.device))
+    for index, (chain, predicted) in enumerate(
+        zip(chains, tree.predict(FeatureSet.of(test, small.truth, test.device)), strict=True)
+    ):
         pca = specs.build(chain[0]).fit(train)
         alone, (shared_pca, together) = specs.build(chain[1]).fit(pca(train), labels), tree.stages(index)
         torch.testing.assert_close(together(shared_pca(test)), alone(pca(test)), rtol=1e-3, atol=1e-2)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from tests.helpers import ROOT, generated_faces, python, write_people
-from torchface import PCA, Recognizer, UserError, model_file
+from torchface import PCA, Recognizer, UserError
+from torchface.model_file import storage
 
 FIXTURES = ROOT / "tests/fixtures"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
@@ -42,7 +43,7 @@ def test_foreign_and_newer_files(tmp_path):
         (lambda: None, "There is no model"),
         (lambda: torch.save({}, path), "not a torchface model"),
         (lambda: save_file({"weight": torch.ones(1)}, path), "safetensors file, but not a torchface model"),
-        (lambda: save_file({}, path, {"format": "torchface", "format_version": "2"}), "format 2, newer .* Upgrade"),
+        (lambda: save_file({}, path, {"format": "torchface", "format_version": "3"}), "format 3, newer .* Upgrade"),
     ]:
         write()
         with pytest.raises(UserError, match=message):
@@ -151,7 +152,7 @@ def test_a_full_disk_leaves_the_earlier_model_whole(run, command):
 
 
 def test_two_at_once_lose_nothing(run):
-    with model_file.editing(run):
+    with storage.editing(run):
         commands = [["enroll", "--model", "run", name, f"new/{name}"] for name in ("Eve", "Flo")] + [COMMANDS["forget"]]
         processes = [subprocess.Popen([sys.executable, "-m", "torchface", *words]) for words in commands]
         time.sleep(3)  # so that all are waiting when the lock is freed

@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from torchface import Recognizer, UserError
-from torchface.rejection.threshold import StrangerTail
+from torchface.calibration.tail import ImpostorTail
 
 
 def flat(images):
@@ -45,7 +45,7 @@ def test_households(orl):
         named.append(names(model, orl[home, 8:]) == home.repeat(2))
         let_in.append(names(model, np.delete(orl, home, 0)[:, ::3]) >= 0)
     assert np.mean(named) >= 0.9 and np.mean(let_in) <= 0.02
-    assert "3 people cannot support" in model.threshold_note
+    assert "3 people cannot support" in model.calibration.note
 
 
 def test_strangers_do_not_pass_for_a_newcomer(orl):
@@ -92,6 +92,6 @@ def test_among_groups_nobody_is_a_stranger(orl):
 @pytest.mark.parametrize("rate", [0.001, 0.01, 0.1])
 def test_the_threshold_of_a_normal_law(rate):
     scores = 3 + 2 * torch.randn(200_000, generator=torch.Generator().manual_seed(0))
-    tail = StrangerTail.of(scores, gallery=10, strangers=200_000)
+    tail = ImpostorTail.fitted("held out", scores.numpy(), own=100, gallery=10, impostors=200_000)
     assert (scores > tail.threshold(rate, 10)).float().mean() == pytest.approx(rate, rel=0.2)
     assert tail.threshold(rate, 100) > tail.threshold(rate, 10)

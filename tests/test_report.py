@@ -20,7 +20,7 @@ from torchface.text import printable, spreadsheet_text
 
 HOSTILE = '<b>张三</b>, "=1+1"'
 NAMES = [HOSTILE, "=cmd()", "$\\frac{$", "tab\tand\x1b[31m\nline", "_Zoé", "Ada"]
-FACE_FIGURES = {"mean_face", "centred_faces", "eigenfaces", "reconstructions", "mistakes"}
+FACE_FIGURES = {"mean_face", "centred_faces", "eigenfaces", "reconstructions", "mistakes", "refused", "let_in"}
 OTHER_FIGURES = {
     "grid_heat_map",
     "grid_curves",

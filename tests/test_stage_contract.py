@@ -1,5 +1,6 @@
 """What every registered stage promises: shapes, types, devices, saving, and repeatability."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -7,7 +8,8 @@ from tests.pretend_device import PRETEND, PretendDevice
 from torchface import Classifier, UserError
 from torchface.config import specs
 from torchface.config.registry import STAGES
-from torchface.stages.stage import FeatureSet
+from torchface.stages import executor
+from torchface.stages.feature_set import FeatureSet
 
 SETTINGS = {
     "align": {"size": [20, 16]},
@@ -70,7 +72,7 @@ def test_fitting_repeats_and_leaves_global_state_alone(kind, data):
 
 def test_settings_and_state_restore_it(kind, data):
     stage = new(kind).fit(*data[:2])
-    twin = specs.build(specs.describe(stage))
+    twin = specs.build(specs.describe_chain([stage])[0][0])
     twin.load_state_dict(stage.state_dict())
     assert torch.equal(twin(data[2]), stage(data[2]))
 
@@ -100,7 +102,9 @@ def test_a_fold_leaves_the_stage_as_it_was(kind, data):
     train, labels, test = data
     stage = new(kind).fit(train, labels)
     before = stage(test)
-    next(stage.train_on(FeatureSet(train, labels, len(train)), [torch.arange(len(train)) % 3 > 0]))
+    executor.refitted(
+        stage, FeatureSet.of(train, labels, train.device).subset(np.flatnonzero(np.arange(len(train)) % 3))
+    )
     assert torch.equal(stage(test), before)
 
 

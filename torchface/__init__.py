@@ -18,7 +18,7 @@ _HOMES = {
     "KNN": "classifiers.knn",
     "LDA": "features.lda",
     "Light": "features.light",
-    "Match": "rejection.decision",
+    "Match": "calibration.decision",
     "Mirror": "features.mirror",
     "NearestCentroid": "classifiers.centroid",
     "PCA": "features.pca",

@@ -1,15 +1,61 @@
-"""The error that a user can put right, and helpers for wording it."""
+"""The error that a user can put right, the notice of what they should know, and helpers for wording both."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+# Sentences without their full stop, each with the files or names that it is about.
+Notes = dict[str, list[str]]
+
+_notes: ContextVar[Notes | None] = ContextVar("notes", default=None)
 
 
 class UserError(ValueError):
     """A mistake in a file, setting or argument. The message names the cause and the remedy."""
 
 
+class TooLargeError(UserError):
+    """Settings that would take all the memory there is."""
+
+
 class MissingExtraError(UserError):
     """An optional package is not installed. The message names the extra that brings it."""
+
+
+def attempt(work: Callable[..., T], *arguments: Any) -> T | UserError:
+    """The result of some work, or the user's mistake that stopped it, where that must not stop other work."""
+    try:
+        return work(*arguments)
+    except UserError as error:
+        return error
+
+
+def notify(sentence: str, items: Iterable[object] = ()) -> None:
+    """Tells the user something: in the notes of the run that is under way, or else as a warning."""
+    texts = list(map(str, items))
+    if (notes := _notes.get()) is None:
+        warnings.warn(note_sentence(sentence, texts), stacklevel=2)
+    else:
+        notes[sentence] = list(dict.fromkeys([*notes.get(sentence, ()), *texts]))
+
+
+@contextmanager
+def collecting_notes() -> Iterator[Notes]:
+    """Gathers what is passed to `notify` meanwhile."""
+    notes: Notes = {}
+    token = _notes.set(notes)
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
+
+
+def note_sentence(sentence: str, items: list[str]) -> str:
+    return f"{sentence}{': ' + some(items, 3) if items else ''}".rstrip(".") + "."
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -8,12 +8,12 @@ from typing import Any
 from PIL import Image
 from torch import Tensor
 
+from torchface.calibration.decision import Match
 from torchface.data.images.decoding import as_image
 from torchface.data.images.preprocessor import FaceCrop
 from torchface.data.images.video import VideoReader
 from torchface.detection.tracking import Tracker
 from torchface.recognizer.model import Recognizer
-from torchface.rejection.decision import Match
 
 # The weight of the newest frame in a face's running scores.
 SMOOTHING = 0.25
@@ -48,7 +48,7 @@ def follow(model: Recognizer, frames: Iterable[Any]) -> Iterator[tuple[Image.Ima
             # Where the detector has lost a face, only recognising it shows that it is still there.
             if is_face and not (track in missed and scores.max() < model.threshold):
                 memories[track] = memory = _remember(memories.get(track), scores, model.threshold)
-                matches.append(_steadied(model.decide(memory.scores[None], [True], [(number, face.box)])[0], memory))
+                matches.append(_steadied(model.decide(memory.scores[None], [(number, face.box)])[0], memory))
         yield frame, matches or [Match(None, None, "no_face", number)]
 
 

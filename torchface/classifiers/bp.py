@@ -1,7 +1,6 @@
 """A three-layer back-propagation network."""
 
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal, Self
@@ -11,12 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchface.classifiers.bp_training import Schedule, train_networks
-from torchface.errors import UserError
+from torchface.errors import UserError, notify
 from torchface.ops.delta_rule import Layers, NetworkStack
 from torchface.ops.devices import generator, tile_elements
 from torchface.settings import Count, Fraction, NonNegative, Positive, Share, Whole, checked
 from torchface.stages.classifier import Classifier, without_row
-from torchface.stages.stage import FeatureSet
+from torchface.stages.diagnostics import Inspection, TrainingHistory
+from torchface.stages.feature_set import FeatureSet
 
 _LAYERS = ("hidden_weight", "hidden_bias", "output_weight", "output_bias")
 
@@ -24,6 +24,7 @@ _LAYERS = ("hidden_weight", "hidden_bias", "output_weight", "output_bias")
 class BPNetwork(Classifier):
     """A sigmoid hidden layer and one linear output a class, trained by gradient descent with momentum.
 
+    (N, D) -> (N, classes) scores. `noise` is the deviation of noise added to the standardised training inputs.
     `batch_size=None` takes full batches, as `vogl=True` always does. With `tolerance`, training ends once every
     output for every training sample is that near its target. `history` has each epoch's loss and accuracy.
     """
@@ -75,8 +76,17 @@ class BPNetwork(Classifier):
     def schedule(self) -> Schedule:
         return Schedule(self.epochs, self.batch_size, self.momentum, self.noise, self.tolerance, self.vogl, self.seed)
 
-    def forward(self, x: Any) -> Tensor:
-        hidden = F.linear((self.queries(x, self.mean) - self.mean) / self.scale, self.hidden_weight, self.hidden_bias)
+    def output_width(self, x: Tensor) -> int:
+        return self.hidden
+
+    def learned_rows(self) -> Tensor:
+        return self.mean
+
+    def diagnostics(self, inspection: Inspection) -> list[TrainingHistory]:
+        return [TrainingHistory(*self.history.T)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = F.linear((x - self.mean) / self.scale, self.hidden_weight, self.hidden_bias)
         return F.linear(hidden.sigmoid(), self.output_weight, self.output_bias)
 
     def fit(self, x: Any, y: Any = None) -> Self:
@@ -86,17 +96,17 @@ class BPNetwork(Classifier):
         return self
 
     @classmethod
-    def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[FeatureSet | UserError]:
+    def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[UserError | None]:
         """Networks that step in time with each other train as one stack, whatever their sizes and rates."""
         errors: list[UserError | None] = [None] * len(stages)
         inputs, stacks = {}, defaultdict(list)
-        for index, (stage, examples) in enumerate(zip(stages, data, strict=True)):
+        for index, (stage, own) in enumerate(zip(stages, data, strict=True)):
             try:
-                inputs[index] = stage._inputs(stage.training_input(examples), examples.y)
+                inputs[index] = stage._inputs(own.floats(), own.y)
             except UserError as error:
                 errors[index] = error
             else:
-                stacks[stage.schedule, stage.loss, id(examples.y)].append(index)
+                stacks[stage.schedule, stage.loss, len(own.y), own.columns.tobytes()].append(index)
         for indices in stacks.values():
             indices.sort(key=lambda index: (stages[index].hidden, len(stages[index].mean)))
             # A stack should stay in the cache, and like sizes waste the least padding.
@@ -108,7 +118,7 @@ class BPNetwork(Classifier):
                     part, _train([stages[i] for i in part], [inputs[i] for i in part]), strict=True
                 ):
                     errors[index] = failure
-        return [error or examples for error, examples in zip(errors, data, strict=True)]
+        return errors
 
     def _inputs(self, x: Any, y: Any) -> tuple[Tensor, Tensor]:
         """Learns how to scale the inputs, and gives them scaled, with their columns."""
@@ -117,6 +127,8 @@ class BPNetwork(Classifier):
             raise UserError(
                 "A BP network needs two classes or more. Add a person, or use a knn or centroid classifier."
             )
+        # Its weights are held as first drawn, in the stack, as momentum and as a step.
+        self.require_room(x, besides=4 * self.hidden * (x.shape[1] + len(self.classes)))
         self.mean, variance = x.mean(0), x.var(0, correction=0)
         overall = variance.mean().clamp(min=torch.finfo(x.dtype).tiny)
         variance = variance.clamp(min=1e-6 * overall) if self.standardize else overall.expand_as(variance)
@@ -160,10 +172,9 @@ class BPNetwork(Classifier):
                 f"Lower them, as with --set bp.learning_rate={min(self.rate / 5, 0.05):g}."
             )
         if at_chance and not self.clamp_to_data:
-            warnings.warn(
+            notify(
                 f"A BP network ended near chance, at {accuracy:.0%} of its training set. "
-                "Raise bp.epochs or bp.hidden, or change bp.learning_rate.",
-                stacklevel=2,
+                "Raise bp.epochs or bp.hidden, or change bp.learning_rate"
             )
         return None
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchface.ops.neighbors import class_distances
+from torchface.ops.neighbors import distances
 from torchface.ops.products import class_sums, inner
 from torchface.settings import Share, checked
 from torchface.stages.classifier import Classifier, without_row
@@ -16,7 +16,7 @@ ENOUGH_CLASSES = 70
 
 
 class NearestCentroid(Classifier):
-    """A class's score is minus the distance to its mean, or the cosine with it.
+    """The nearest class mean: (N, D) -> (N, classes) scores, which are minus the distance to it, or the cosine.
 
     With two classes on one axis, this is the rule that decides by the midpoint of their means.
 
@@ -46,10 +46,12 @@ class NearestCentroid(Classifier):
         self.enrolled, self.fitted_classes = torch.zeros_like(self.counts), x.new_full((1,), len(self.classes))
         return self
 
-    def forward(self, x: Any) -> Tensor:
-        x, count = self.queries(x, self.centroids), len(self.centroids)
+    def learned_rows(self) -> Tensor:
+        return self.centroids
+
+    def forward(self, x: Tensor) -> Tensor:
         if self.metric == "euclidean":
-            return -class_distances(x, self.centroids, torch.arange(count, device=x.device), count)
+            return -distances(x, self.centroids)
         scores = _cosines(x, self.centroids)
         if self.newcomer_weight is None or not self.enrolled.any():
             return scores
@@ -59,7 +61,7 @@ class NearestCentroid(Classifier):
         return torch.where(self.enrolled.T > 0, weight * _cosines(x - center, self.centroids - center), scores)
 
     def add(self, x: Tensor, column: int) -> None:
-        x = self.queries(x, self.centroids)
+        x = self.checked_input(x)
         room = (0, 0, 0, int(column == len(self.centroids)))
         self.centroids, self.counts = F.pad(self.centroids, room), F.pad(self.counts, room)
         self.enrolled = F.pad(self.enrolled, room, value=1)

@@ -9,12 +9,15 @@ from torchface.classifiers.gallery import GalleryClassifier
 from torchface.errors import UserError
 from torchface.ops.devices import rows_per_tile
 from torchface.ops.neighbors import distances
-from torchface.ops.streams import collect, map_rows
+from torchface.ops.streams import map_rows
 from torchface.settings import checked
 
 
 class Farthest(GalleryClassifier):
-    """A class's score is minus the distance to its farthest member, so the class of the farthest sample loses."""
+    """For two classes: the class of the farthest training row loses. (N, D) -> (N, 2) scores.
+
+    A class's score is minus the distance to its farthest member.
+    """
 
     @checked
     def __init__(self) -> None:
@@ -28,10 +31,9 @@ class Farthest(GalleryClassifier):
             )
         return self
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         def scores(queries: Tensor) -> Tensor:
             apart = distances(queries, self.gallery)
             return -torch.stack([(apart * (self.columns == column)).amax(1) for column in range(len(self.classes))], 1)
 
-        x = self.queries(x, self.gallery)
-        return collect(map_rows(scores, x, rows_per_tile(len(self.gallery), x.device)))
+        return map_rows(scores, x, rows_per_tile(len(self.gallery), x.device))

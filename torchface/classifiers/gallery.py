@@ -14,6 +14,9 @@ class GalleryClassifier(Classifier):
         super().__init__()
         self.learns("gallery", "columns")
 
+    def learned_rows(self) -> Tensor:
+        return self.gallery
+
     def remove(self, column: int) -> None:
         keep = self.columns != column
         self.gallery, self.columns = self.gallery[keep], (self.columns - (self.columns > column).long())[keep]

@@ -10,15 +10,16 @@ from torchface.classifiers.gallery import GalleryClassifier
 from torchface.errors import UserError
 from torchface.ops.devices import rows_per_tile
 from torchface.ops.neighbors import class_distances, distances_to, nearest
-from torchface.ops.streams import Rows, collect, map_rows
+from torchface.ops.streams import map_rows
 from torchface.settings import Count, checked
-from torchface.stages.stage import FeatureSet
+from torchface.stages.feature_set import FeatureSet
 
 
 class KNN(GalleryClassifier):
-    """A tied vote goes to the tied class with the nearest member, or with `ties="lowest"` to the lowest label.
+    """The `k` nearest templates vote: (N, D) -> (N, classes) scores. Every training row is kept as a template.
 
-    A class's score is minus the distance to its nearest member, or the cosine with it.
+    A class's score is minus the distance to its nearest template, or the cosine with it. A tied vote goes to the tied
+    class with the nearest template, or with `ties="lowest"` to the lowest label. No gradient flows through it.
     """
 
     @checked
@@ -40,7 +41,7 @@ class KNN(GalleryClassifier):
         return self
 
     @property
-    def rule(self) -> str:
+    def convention(self) -> str:
         if self.ties == "lowest":
             return "A tied vote goes to the lowest label, as in MATLAB and scikit-learn (knn.ties: lowest)."
         return (
@@ -57,8 +58,10 @@ class KNN(GalleryClassifier):
         return torch.cat([x, (lengths == 0).to(x.dtype)], dim=1).div_(lengths.masked_fill(lengths == 0, 1))
 
     def _queries(self, x: Any) -> Tensor:
-        gallery = self.gallery
-        return self._prepared(self.queries(x, gallery[..., :-1] if self.metric == "cosine" else gallery)).detach()
+        return self._prepared(self.checked_input(x)).detach()
+
+    def learned_rows(self) -> Tensor:
+        return self.gallery[..., :-1] if self.metric == "cosine" else self.gallery
 
     def _in_metric(self, distances: Tensor) -> Tensor:
         return distances.square() / 2 if self.metric == "cosine" else distances
@@ -79,15 +82,17 @@ class KNN(GalleryClassifier):
         k = voters.shape[1]
         if k == 1:
             return voters
-        return collect(map_rows(lambda rows: _vote(rows, self.ties), voters, rows_per_tile(k * k, voters.device)))
+        return map_rows(lambda rows: _vote(rows, self.ties), voters, rows_per_tile(k * k, voters.device))
 
-    def predict(self, x: Any) -> Tensor:
-        return self.classes[self._winners(self._queries(x))[:, -1]]
+    def best_columns(self, x: Any) -> Tensor:
+        return self._winners(self._queries(x))[:, -1]
 
-    def forward(self, x: Any) -> Tensor:
-        queries = self._queries(x)
+    def forward(self, x: Tensor) -> Tensor:
+        queries = self._prepared(x).detach()
         by_class = class_distances(queries, self.gallery, self.columns, len(self.classes), self._p)
         scores = float(self.metric == "cosine") - self._in_metric(by_class)
+        if self.k == 1:
+            return scores
         winners = self._winners(queries)[:, -1:]
         best = scores.gather(1, winners)
         # A nearer class that lost the vote falls as far behind the winner as it was ahead.
@@ -98,32 +103,27 @@ class KNN(GalleryClassifier):
         self.extend(self._queries(x), column)
 
     @classmethod
-    def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[FeatureSet | UserError]:
+    def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[UserError | None]:
         """Every k shares one gallery."""
         fitted: dict[tuple[FeatureSet, str], Self] = {}
-        results: list[FeatureSet | UserError] = []
-        for stage, examples in zip(stages, data, strict=True):
-            twin = fitted.get((examples, stage.metric))
-            if twin is not None and stage.k <= examples.y.numel():
+        errors: list[UserError | None] = []
+        for stage, own in zip(stages, data, strict=True):
+            twin = fitted.get((own, stage.metric))
+            if twin is not None and stage.k <= len(own):
                 stage._buffers.update(twin._buffers)
-                results.append(examples)
+                errors.append(None)
                 continue
-            results += super().fit_together([stage], [examples])
-            if results[-1] is examples:
-                fitted[examples, stage.metric] = stage
-        return results
+            errors += super().fit_together([stage], [own])
+            if not errors[-1]:
+                fitted[own, stage.metric] = stage
+        return errors
 
     @classmethod
-    def predict_together(cls, stages: Sequence[Self], x: Rows) -> list[Tensor]:
+    def best_columns_together(cls, stages: Sequence[Self], x: Tensor) -> list[Tensor]:
         """Every k shares one search."""
         widest = {(stage.metric, stage.ties): stage for stage in sorted(stages, key=lambda stage: stage.k)}
-        labels = {rule: stage._labels_by_k(x) for rule, stage in widest.items()}
-        return [labels[stage.metric, stage.ties][: stage.k][-1] for stage in stages]
-
-    def _labels_by_k(self, x: Rows) -> Sequence[Tensor]:
-        return self.classes[
-            collect(map_rows(lambda batch: self._winners(self._queries(self.fed(batch))), x, len(x)))
-        ].unbind(1)
+        by_k = {rule: stage._winners(stage._queries(x)).unbind(1) for rule, stage in widest.items()}
+        return [by_k[stage.metric, stage.ties][: stage.k][-1] for stage in stages]
 
 
 def _vote(voters: Tensor, ties: str) -> Tensor:

@@ -14,8 +14,9 @@ from torchface.settings import Count, Positive, Whole, checked
 
 
 class RBFNetwork(GalleryClassifier):
-    """Up to `centers` training samples, dealt evenly over the classes, become the hidden units.
+    """A radial basis function network: (N, D) -> (N, classes) scores.
 
+    Up to `centers` training samples, dealt evenly over the classes, become the hidden units.
     `width` is in units of the samples' root-mean-square distance from their mean. The output weights are the ridge
     solution for one-hot targets.
     """
@@ -35,6 +36,7 @@ class RBFNetwork(GalleryClassifier):
     def fit(self, x: Any, y: Any = None) -> Self:
         x, columns = self.training_set(x, y)
         chosen = self._choose_centers(columns.cpu()).to(x.device)
+        self.require_room(x, besides=8 * len(chosen) ** 2)  # a few float64 matrices
         self.gallery, self.columns = x[chosen], columns[chosen]
         spread = x.var(0, correction=0).sum().sqrt()
         self.sigma = (self.width * spread.masked_fill(spread == 0, 1)).view(1)
@@ -51,7 +53,7 @@ class RBFNetwork(GalleryClassifier):
         return order[turn.argsort(stable=True)[: max(self.centers, len(self.classes))]]
 
     def _hidden(self, x: Tensor) -> Tensor:
-        return (distances(x, self.gallery) / self.sigma).square_().mul_(-0.5).exp_()
+        return (distances(x, self.gallery) / self.sigma).square().mul(-0.5).exp()
 
     def _solve(self, x: Tensor, columns: Tensor, classes: int) -> None:
         normal = self.ridge * torch.eye(len(self.gallery), dtype=torch.float64, device=x.device)
@@ -62,8 +64,8 @@ class RBFNetwork(GalleryClassifier):
             sums += class_sums(hidden, labels, classes)
         self.weight = torch.cholesky_solve(sums.T, torch.linalg.cholesky(normal)).T.to(x.dtype)
 
-    def forward(self, x: Any) -> Tensor:
-        return F.linear(self._hidden(self.queries(x, self.gallery)), self.weight)
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(self._hidden(x), self.weight)
 
     def remove(self, column: int) -> None:
         """The units that remain stand in for the training set."""

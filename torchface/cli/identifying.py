@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from torchface.calibration.decision import Match
 from torchface.cli.terminal import say, tell
 from torchface.data.images.decoding import IMAGE_SUFFIXES, DamagedImageError, as_image, decode, is_image
 from torchface.data.images.files import suffix, walk
@@ -16,8 +17,8 @@ from torchface.data.images.video import VIDEO_SUFFIXES, VideoReader, VideoWriter
 from torchface.data.sets.samples import natural_key, shared_start
 from torchface.errors import MissingExtraError, UserError, counted, some
 from torchface.progress import track
-from torchface.recognizer.model import PICTURES_AT_ONCE, Recognizer
-from torchface.rejection.decision import Match
+from torchface.recognizer.model import Recognizer
+from torchface.recognizer.pipeline import PICTURES_AT_ONCE
 from torchface.report.output_folder import staged
 from torchface.text import table_lines
 from torchface.video import follow
@@ -62,6 +63,11 @@ def identify_paths(
             for start in track(range(0, len(group), 1 if moving else PICTURES_AT_ONCE), "Identifying"):
                 session.video(group[start]) if moving else session.pictures(group[start : start + PICTURES_AT_ONCE])
         session.flush()
+    if session.faceless and not model.preprocessor.detector:
+        tell(
+            f"Note: this model takes each picture for one cropped face, and {some(session.faceless, 3)} did not look "
+            "like one. To find faces in wider pictures, train with --config deep or --config photos."
+        )
     if session.failed:
         raise UserError(f"{counted(len(session.failed), 'path')} could not be read: {some(session.failed)}.")
 
@@ -87,6 +93,7 @@ class _Session:
         self.model, self.as_json, self.copies = model, as_json, copies
         self.places: dict[Path, Path] = {}  # of each file's copy
         self.failed: list[object] = []
+        self.faceless: dict[object, None] = {}
         self.rows: list[list[str]] = []
 
     def fail(self, source: object, error: UserError) -> None:
@@ -161,6 +168,8 @@ class _Session:
 
     def _print(self, source: object, matches: list[Match], **extra: int) -> None:
         for match in matches:
+            if match.reason == "no_face":
+                self.faceless[source] = None
             if self.as_json:
                 fields = {key: getattr(match, key) for key in ("name", "score", "reason", "box", "candidate")}
                 print(json.dumps({"file": str(source), **fields, **extra}), flush=bool(extra))

@@ -50,17 +50,18 @@ def enroll(
     model: Model,
     name: Name,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Photos of the person, or folders of them.")],
+    force: Annotated[bool, Option("--force", help="Enrol the faces even if they do not look like NAME.")] = False,
     device: Device = "auto",
 ) -> None:
     """Add a person to a model, or add photos to a person, without retraining."""
-    from torchface import model_file
     from torchface.cli.identifying import expand
+    from torchface.model_file import storage
     from torchface.recognizer.model import Recognizer
 
-    with model_file.editing(model) as path:
+    with storage.editing(model) as path:
         recognizer = Recognizer.load(path, device)
         label = _known_as(recognizer, name)
-        enrolment = recognizer.enroll(label, [file for typed in paths for file in expand(typed)])
+        enrolment = recognizer.enroll(label, [file for typed in paths for file in expand(typed)], force)
         recognizer.save(path)
     faces = counted(enrolment.added, "face")
     say(
@@ -72,17 +73,17 @@ def enroll(
 
 def forget(model: Model, name: Name) -> None:
     """Remove a person's name and templates from a model."""
-    from torchface import model_file
+    from torchface.model_file import storage
     from torchface.recognizer.model import Recognizer
 
-    with model_file.editing(model) as path:
+    with storage.editing(model) as path:
         recognizer = Recognizer.load(path, "cpu")
         recognizer.forget(_known_as(recognizer, name))
         recognizer.save(path)
     say(
-        f"Forgot {name}: the model file no longer has their name or templates, and will not name them.",
+        f"Forgot {name}: the model no longer has their name or templates, and the image cache is cleared.",
         "If they were in the training set, some of them remains:",
         "  The fitted features (mean, basis, weights) were learned from everyone. Only retraining removes that.",
-        "  The run's report, figures, predictions, metrics and TensorBoard events show names and faces. Delete those.",
-        "  The image cache holds small copies of the faces. Run: torchface cache --clear",
+        "  The run's report, figures, predictions, metrics, config.yaml and TensorBoard events may show their name",
+        "  and face. Delete all but the model.",
     )

@@ -8,12 +8,14 @@ from typer import Option
 
 from torchface.cli.options import Device, Model, Out, Overwrite, Settings, SkipDamaged, overrides
 from torchface.cli.terminal import command_line, say, tell
-from torchface.errors import UserError, some
+from torchface.errors import UserError, note_sentence
 
 if TYPE_CHECKING:
     from torchface.experiment.result import Result
 
-Data = Annotated[str | None, Option(metavar="PATH|demo", help="A folder of faces, a .mat file, or demo.")]
+Data = Annotated[
+    str | None, Option(metavar="PATH|demo", help="A folder of faces, a list of files, an array file, or demo.")
+]
 
 
 def train(
@@ -23,6 +25,9 @@ def train(
     out: Out = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
+    discard_enrolled: Annotated[
+        bool, Option("--discard-enrolled", help="With --overwrite, replace a model in which people were enrolled.")
+    ] = False,
     skip_damaged: SkipDamaged = False,
 ) -> None:
     """Train a recognizer, test it, and write the model and its report."""
@@ -34,7 +39,7 @@ def train(
     from torchface.report.output_folder import check_output
 
     changes = overrides(settings, data, skip_damaged)
-    check_output(out, overwrite)
+    check_output(out, overwrite, discard_enrolled)
     try:
         with joined(resolve_device(device)) as own_device:
             config = config or _default_config(changes)
@@ -43,7 +48,7 @@ def train(
                 return
     except MissingDataError as error:
         raise UserError(f"{error}\nTo try it on the demo faces instead:\n  {_on_demo()}") from None
-    _finish(result, out, overwrite, Path(config).stem)
+    _finish(result, out, overwrite, Path(config).stem, discard_enrolled)
 
 
 def _default_config(changes: dict[str, Any]) -> str:
@@ -87,16 +92,16 @@ def evaluate(
     _finish(result, out, overwrite, "evaluate")
 
 
-def _finish(result: "Result", out: Path | None, overwrite: bool, name: str) -> None:
+def _finish(result: "Result", out: Path | None, overwrite: bool, name: str, discard_enrolled: bool = False) -> None:
     from torchface.report import summary
     from torchface.report.grid_table import GridTable
     from torchface.report.output_folder import new_folder
     from torchface.report.run_folder import write_run
 
     out = out or new_folder(name)
-    write_run(result, out, overwrite)
+    write_run(result, out, overwrite, discard_enrolled)
     for note, items in result.notes.items():
-        tell(f"Note: {note}{': ' + some(items, 3) if items else ''}".rstrip(".") + ".")
+        tell(f"Note: {note_sentence(note, items)}")
     say(summary.data_sentence(result), "")
     if result.grid:
         say(*GridTable.of(result.grid).lines(), "")

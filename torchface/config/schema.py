@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import Field
 
+from torchface.calibration.settings import RejectSettings
 from torchface.config import specs, yaml_text
 from torchface.config.registry import CLASSIFIERS
 from torchface.config.specs import Spec
@@ -17,11 +18,11 @@ from torchface.data.images.distortion import Distortion
 from torchface.data.images.preprocessor import ImageSettings
 from torchface.data.sets.settings import DataSettings, typed_path
 from torchface.data.splits.protocols import SplitSettings
-from torchface.errors import UserError, suggest
-from torchface.rejection.settings import RejectSettings
+from torchface.errors import UserError, notify, suggest
 from torchface.settings import Count, Section, Whole
 
 MAX_CELLS = 10_000
+PATH_SETTINGS = ("path", "labels_file", "files", "train_list", "test_list")
 
 
 class ReportSettings(Section):
@@ -76,7 +77,7 @@ def without_folders(key: str, value: Any) -> Any:
         return {name: without_folders(name, inner) for name, inner in value.items()}
     if isinstance(value, list):
         return [without_folders(key, inner) for inner in value]
-    is_path = key.rpartition(".")[2] in ("path", "files", "train_list", "test_list") and isinstance(value, str)
+    is_path = key.rpartition(".")[2] in PATH_SETTINGS and isinstance(value, str)
     return PureWindowsPath(value).name if is_path else value  # it takes either kind of slash
 
 
@@ -97,8 +98,21 @@ def find_config(name: str | Path) -> Path:
     )
 
 
-def load_config(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
-    """`source` is a file, the name of a shipped config, or plain values."""
+def is_stage_key(key: str) -> bool:
+    """Whether a dotted name is of the features or the classifier."""
+    section = key.partition(".")[0]
+    return section in ("features", "classifier") or section not in Config.model_fields
+
+
+def load_config(
+    source: str | Path | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    own: Mapping[str, Any] | None = None,
+) -> Config:
+    """`source` is a file, the name of a shipped config, or plain values.
+
+    `own` has a recognizer's sections, in full form. They replace the source's before the `overrides` apply.
+    """
     values = copy.deepcopy(dict(source)) if isinstance(source, Mapping) else yaml_text.read(find_config(source))
     if not isinstance(values, dict):
         raise UserError(f"{source} should hold named sections, such as data, features and classifier.")
@@ -107,6 +121,8 @@ def load_config(source: str | Path | Mapping[str, Any], overrides: Mapping[str, 
         if key not in Config.model_fields:
             raise UserError(f"{key} is not a section of a config. {suggest(key, Config.model_fields)}")
         _assign(values, key, value)
+    if own:
+        _replace_stages(values, own)
     for key, value in (overrides or {}).items():
         _assign(values, key, copy.deepcopy(value))
         if key in values.get("grid", {}):
@@ -126,9 +142,22 @@ def load_config(source: str | Path | Mapping[str, Any], overrides: Mapping[str, 
     return config
 
 
+def _replace_stages(values: dict[str, Any], own: Mapping[str, Any]) -> None:
+    """The grid's axes go with the stages that they were for, unless the new ones have stages of that kind too."""
+
+    def kinds() -> set[str]:
+        return {kind for _, kind, _ in specs.walk([*values.get("features", []), values["classifier"]])}
+
+    replaced = kinds() | {"features", "classifier"}
+    values |= copy.deepcopy(dict(own))
+    if gone := [key for key in values.get("grid", {}) if key.partition(".")[0] in replaced - kinds()]:
+        notify("These axes of the grid are left out, as they vary stages that the recognizer does not have", gone)
+        values["grid"] = {key: axis for key, axis in values["grid"].items() if key not in gone}
+
+
 def _check_stages(config: Config) -> None:
     for spec in config.chain:
-        specs.build(spec)
+        specs.with_defaults(spec)
 
 
 def _assign(values: dict[str, Any], key: str, value: Any) -> None:

@@ -1,6 +1,6 @@
 """A stage as plain values, such as {"pca": {"components": 100}}, and back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import nn
@@ -13,7 +13,7 @@ from torchface.stages.stage import Stage, parameter_names
 
 Spec = dict[str, dict[str, Any]]
 
-# Stands in a saved model for a module of the user's, whose code is not saved.
+# Stands for a module of the user's, which plain values cannot describe. Its `index` is its place among them.
 OWN_MODULE = "module"
 
 
@@ -53,11 +53,11 @@ def walk(specs: list[Spec]) -> Iterator[tuple[str, str, dict[str, Any]]]:
             yield str(settings.get("name", kind)), kind, settings
 
 
-def build(spec: Spec, seed: int = 0, modules: Iterator[nn.Module] | None = None) -> Stage:
+def build(spec: Spec, seed: int = 0, modules: Sequence[nn.Module] = ()) -> Stage:
     """A stage that takes a seed gets this one, unless it has its own. `modules` fill the places of the user's."""
     ((kind, settings),) = spec.items()
-    if kind == OWN_MODULE and modules is not None:
-        return as_stage(next(modules))
+    if kind == OWN_MODULE:
+        return as_stage(modules[settings["index"]])
     stage = STAGES[kind]
     if stage is Branches:
         return Branches(**{name: [build(inner, seed, modules) for inner in chain] for name, chain in settings.items()})
@@ -72,24 +72,34 @@ def build(spec: Spec, seed: int = 0, modules: Iterator[nn.Module] | None = None)
     return built
 
 
-def describe(stage: Stage) -> Spec:
-    if type(stage) not in KINDS:
-        return {OWN_MODULE: {"type": type(stage.module if isinstance(stage, Frozen) else stage).__name__}}
-    return {KINDS[type(stage)]: {name: _plain(value) for name, value in stage.settings.items()}}
+def describe_chain(stages: Iterable[Stage], defaults: bool = True) -> tuple[list[Spec], list[nn.Module]]:
+    """The stages' specs, with or without the settings that are at their defaults, and the user's modules among them."""
+    modules: list[nn.Module] = []
 
+    def describe(stage: Stage) -> Spec:
+        if type(stage) not in KINDS:
+            modules.append(module := stage.module if isinstance(stage, Frozen) else stage)
+            return {OWN_MODULE: {"type": type(module).__name__, "index": len(modules) - 1}}
+        settings = stage.settings if defaults or isinstance(stage, Branches) else stage.changed_settings
+        return {KINDS[type(stage)]: {name: plain(value) for name, value in settings.items()}}
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Chain):
-        return [describe(stage) for stage in value]
-    return list(value) if isinstance(value, tuple) else value
+    def plain(value: Any) -> Any:
+        if isinstance(value, Chain):
+            return list(map(describe, value))
+        return list(value) if isinstance(value, tuple) else value
+
+    return list(map(describe, stages)), modules
 
 
 def with_defaults(spec: Spec) -> Spec:
     """Every setting spelled out, apart from a seed that follows the config's."""
     ((kind, given),) = spec.items()
+    if kind == OWN_MODULE:
+        return spec
     if STAGES[kind] is Branches:
         return {kind: {name: [with_defaults(inner) for inner in chain] for name, chain in given.items()}}
-    full = {key: value for key, value in describe(build(spec))[kind].items() if key != "seed" or key in given}
+    (described,), _ = describe_chain([build(spec)])
+    full = {key: value for key, value in described[kind].items() if key != "seed" or key in given}
     return {kind: ({"name": given["name"]} if "name" in given else {}) | full}
 
 

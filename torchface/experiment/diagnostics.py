@@ -1,138 +1,133 @@
 """Looking inside a fitted model, for the figures."""
 
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
 import numpy as np
+import torch
 from torch import Tensor
 
-from torchface.classifiers.bp import BPNetwork
-from torchface.config.schema import Config
-from torchface.data.images.loading import DetectionStatus
-from torchface.data.sets.loaded import LoadedSet
-from torchface.data.splits.protocols import Split
-from torchface.errors import UserError
-from torchface.experiment.result import Diagnostics
-from torchface.features.ica import ICA
-from torchface.features.lda import LDA
+from torchface.config.specs import Spec
+from torchface.errors import UserError, attempt
+from torchface.experiment.errors_shown import WrongAnswer, wrong_answers
 from torchface.features.pca import PCA
-from torchface.grid import StageTree
-from torchface.metrics import NOBODY, Predictions
+from torchface.features.projection import Projection
+from torchface.metrics.predictions import Predictions
+from torchface.ops.streams import collect
 from torchface.recognizer.model import Recognizer
-from torchface.stages.chain import Chain
+from torchface.stages import executor
+from torchface.stages.diagnostics import Diagnostic, Inspection, Pictures
+from torchface.stages.feature_set import FeatureSet
+from torchface.stages.tree import StageTree
 
-EIGENFACES = (1, 5, 10, 15, 20, 30, 50, 70, 100, 150)
-REBUILT_FROM = range(20, 161, 20)
 MAX_POINTS = 1000
 MAX_AVERAGED = 4000
-MAX_MISTAKES = 24
 EMBEDDING_WIDTH = 50
 
-
-def _some(indices: np.ndarray, limit: int) -> np.ndarray:
-    return indices[:: max(1, -(-len(indices) // limit))]
+Kind = TypeVar("Kind")
 
 
-def _array(x: Tensor) -> np.ndarray:
-    return x.detach().float().cpu().numpy()
+@dataclass
+class Diagnostics:
+    """What the figures show of a model, beyond its predictions. All of it is on the CPU."""
+
+    of_stages: list[Diagnostic] = field(default_factory=list)
+    # Some test images in the leading components: (N, components), with their (N,) classes and (N, C, H, W) pixels.
+    embedding: np.ndarray | None = None
+    embedded_classes: np.ndarray | None = None
+    thumbnails: np.ndarray | None = None
+    # For two classes on one axis: the scores and classes of the "Training" and "Test" sets.
+    axis_scores: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    # By outcome, such as "misnamed": how many of the first split's probes had it, and some of them.
+    wrong: dict[str, tuple[int, list[WrongAnswer]]] = field(default_factory=dict)
+
+    def offered(self, kind: type[Kind]) -> list[Kind]:
+        return [own for own in self.of_stages if isinstance(own, kind)]
+
+    def add_wrong(self, predictions: Predictions, probes: FeatureSet, gallery: FeatureSet, strangers: bool) -> None:
+        """`predictions` has an entry for each of the probes, who are all known or all strangers."""
+        for outcome, which in predictions.wrong_outcomes(strangers).items():
+            if shown := wrong_answers(predictions, which, probes, gallery):
+                self.wrong[outcome] = int(which.sum()), shown
 
 
+def _thinned(data: FeatureSet, limit: int) -> FeatureSet:
+    return data.subset(np.arange(0, len(data), max(1, -(-len(data) // limit))))
+
+
+@torch.no_grad()
 def diagnose(
     model: Recognizer,
-    faces: LoadedSet,
-    targets: np.ndarray,
-    split: Split,
-    answers: Predictions | None,
-    config: Config,
+    gallery: FeatureSet,
+    probes: FeatureSet,
+    show_faces: bool,
     tree: StageTree | None = None,
-    chain: int = 0,
+    specs: Sequence[Spec] = (),
 ) -> Diagnostics:
-    """With the grid's `tree`, the widest PCA on it is shown, since it holds the model's own."""
-    diagnostics = Diagnostics()
-    test = _some(split.test[faces.status[split.test] != DetectionStatus.NONE], MAX_POINTS)
-    train = _some(split.train, MAX_AVERAGED)
-    if not len(test):
-        return diagnostics
-    test_images = faces.load(test).to(model.device)
-    train_images = faces.load(train).to(model.device) if len(train) else test_images
+    """With the grid's `tree` and the `specs` of the model's features, a stage can show its alternatives there."""
+    if not len(probes):
+        return Diagnostics()
+    probes = _thinned(probes, MAX_POINTS)
+    training = _thinned(gallery, MAX_AVERAGED) if len(gallery) else probes
+    offered = [*_mean_face(collect(training.floats())), *_offered(model, probes, tree, specs)]
+    found = Diagnostics([_on_cpu(own) for own in offered if show_faces or not isinstance(own, Pictures)])
+    found.embedded_classes = probes.labels
+    found.thumbnails = collect(probes.x).cpu().numpy() if show_faces else None
 
-    depth = next((depth for depth, stage in enumerate(model.features) if isinstance(stage, PCA)), None)
-    own = None if depth is None else model.features[depth]
-    widest = own
-    if isinstance(own, PCA) and depth is not None:
-        others = [stage for stage in tree.siblings(chain, depth) if isinstance(stage, PCA)] if tree else []
-        widest = max([own, *(stage for stage in others if stage.drop == own.drop)], key=lambda stage: len(stage.basis))
-        diagnostics.spectrum, diagnostics.components = _array(widest.explained), len(own.basis)
-    before = Chain(model.features.stages[:depth] if depth is not None else ())
+    def embedded(data: FeatureSet) -> Tensor:
+        return collect(executor.transform(model.features, data).floats()).flatten(1)
 
-    features = model.features(test_images).flatten(1)
-    diagnostics.embedded_classes = targets[test]
-    diagnostics.embedding = _array(own(before(test_images))[:, :EMBEDDING_WIDTH]) if own else _own_components(features)
+    features = embedded(probes)
+    found.embedding = _leading_components(model, probes, features)
     if features.shape[1] == 1 and len(model.names) == 2:
-        training = {"Training": (_array(model.features(train_images)).ravel(), targets[train])} if len(train) else {}
-        diagnostics.axis_scores = training | {"Test": (_array(features).ravel(), targets[test])}
-    if isinstance(model.classifier, BPNetwork):
-        diagnostics.history = _array(model.classifier.history)
-
-    if config.report.faces:
-        diagnostics.thumbnails = test_images.cpu().numpy()
-        _add_faces(
-            diagnostics, before(train_images), before(test_images[:1]), widest if isinstance(widest, PCA) else None
-        )
-        _add_directions(diagnostics, model, train_images[:1])
-        if answers:
-            _add_mistakes(diagnostics, faces, targets, split.train, answers)
-    return diagnostics
+        sides = {"Training": training, "Test": probes} if len(gallery) else {"Test": probes}
+        found.axis_scores = {name: (embedded(data).cpu().numpy().ravel(), data.labels) for name, data in sides.items()}
+    return found
 
 
-def _own_components(features: Tensor) -> np.ndarray | None:
-    """For a model without PCA, the leading components of the features themselves."""
-    try:
-        return _array(PCA(EMBEDDING_WIDTH).clone(clamp_to_data=True).fit(features)(features))
-    except UserError:  # a single image, or all alike
-        return None
+def _mean_face(faces: Tensor) -> list[Pictures]:
+    mean = faces.mean(0)
+    centred = [("", face - mean) for face in faces[:: max(1, len(faces) // 8)][:8]]
+    return [
+        Pictures("mean_face", "The mean face", "The average of the training images.", [("", mean)]),
+        Pictures("centred_faces", "Centred faces", "Training images less the mean face.", centred),
+    ]
 
 
-def _add_faces(diagnostics: Diagnostics, train: Tensor, one: Tensor, pca: PCA | None) -> None:
-    shape = train.shape[1:]
-    if len(shape) != 3 or shape[0] not in (1, 3):  # the PCA is of features that are no pictures
-        return
-    mean = pca.mean.view(shape) if pca else train.float().mean(0)
-    diagnostics.mean_face = _array(mean)
-    diagnostics.centred_faces = _array(train[:: max(1, len(train) // 8)][:8] - mean)
-    if pca is None:
-        return
-    numbers = range(pca.drop + 1, pca.drop + len(pca.basis) + 1)
-    shown = [number for number in EIGENFACES if number in numbers] if len(numbers) >= 20 else numbers[:10]
-    diagnostics.eigenfaces = {str(number): _array(pca.basis[number - numbers.start].view(shape)) for number in shown}
-    counts = [count for count in REBUILT_FROM if count < len(numbers)]
-    counts += [len(numbers)] * (len(counts) < len(REBUILT_FROM))
-    scores = pca(one)
-    diagnostics.reconstructions = {
-        str(count): _array(pca.reconstruct(scores[:, :count]).view(shape)) for count in counts
-    }
-    diagnostics.reconstructions["Original"] = _array(one[0])
+def _offered(
+    model: Recognizer, probes: FeatureSet, tree: StageTree | None, specs: Sequence[Spec]
+) -> Iterator[Diagnostic]:
+    probes, as_pictures = probes.subset(np.arange(1)), None
+    for depth, stage in enumerate(model.stages):
+        probe = collect(probes.floats())
+        if probe.dim() == 4 and probe.shape[1] in (1, 3):
+            as_pictures = _shaped_like(probe)
+        others = tree.following(specs[:depth]) if tree else []
+        yield from stage.diagnostics(Inspection(probe, as_pictures, [o for o in others if type(o) is type(stage)]))
+        as_pictures = _seen_through(stage, as_pictures) if as_pictures and isinstance(stage, Projection) else None
+        probes = executor.transform(stage, probes)
 
 
-def _add_directions(diagnostics: Diagnostics, model: Recognizer, image: Tensor) -> None:
-    stages = model.features.stages
-    if not stages or not isinstance(stages[-1], LDA | ICA):
-        return
-    first = len(stages) - 2 if len(stages) > 1 and isinstance(stages[-2], PCA) else len(stages) - 1
-    shape = Chain(stages[:first])(image).shape[1:]
-    if len(shape) == 3 and shape[0] in (1, 3):
-        directions = stages[-1].basis[:10]
-        if isinstance(pca := stages[first], PCA):
-            directions = (directions * pca.eigenvalues.rsqrt() if pca.whiten else directions) @ pca.basis
-        diagnostics.directions = {str(number): _array(row.view(shape)) for number, row in enumerate(directions, 1)}
-        diagnostics.directions_of = type(stages[-1]).__name__
+def _shaped_like(probe: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda directions: directions.reshape(-1, *probe.shape[1:])
 
 
-def _add_mistakes(
-    diagnostics: Diagnostics, faces: LoadedSet, targets: np.ndarray, train: np.ndarray, answers: Predictions
-) -> None:
-    wrong = answers[(answers.split == answers.split[0]) & ~answers.correct & (answers.predicted != NOBODY)]
-    wrong = wrong[_some(np.arange(len(wrong)), MAX_MISTAKES)]
-    for face, truth, taken_for in zip(
-        faces.load(wrong.sample), wrong.truth.tolist(), wrong.predicted.tolist(), strict=True
-    ):
-        theirs = faces.load(_some(train[targets[train] == taken_for], 50))
-        nearest = theirs[(theirs.float() - face).flatten(1).norm(dim=1).argmin()].numpy() if len(theirs) else None
-        diagnostics.mistakes.append((face.numpy(), truth, nearest, taken_for))
+def _seen_through(stage: Projection, as_pictures: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda directions: as_pictures(stage.directions_in_input(directions))
+
+
+def _on_cpu(diagnostic: Diagnostic) -> Diagnostic:
+    if isinstance(diagnostic, Pictures):
+        return diagnostic._replace(pictures=[(caption, image.float().cpu()) for caption, image in diagnostic.pictures])
+    return type(diagnostic)(*(part.cpu() if isinstance(part, Tensor) else part for part in diagnostic))  # type: ignore[arg-type]
+
+
+def _leading_components(model: Recognizer, probes: FeatureSet, features: Tensor) -> np.ndarray | None:
+    """Those of the model's own PCA, as the textbooks plot them, or else those of its features."""
+    for stage in model.features:
+        probes = executor.transform(stage, probes)
+        if isinstance(stage, PCA):
+            return collect(probes.x)[:, :EMBEDDING_WIDTH].cpu().numpy()
+    pca = attempt(PCA(EMBEDDING_WIDTH).clone(clamp_to_data=True).fit, features)
+    return None if isinstance(pca, UserError) else pca(features).cpu().numpy()  # a single image, or all alike

@@ -7,14 +7,16 @@ from pathlib import PurePath
 import numpy as np
 
 from torchface.data.images.files import stem
-from torchface.data.images.loading import LEFT_OUT, DetectionStatus
+from torchface.data.images.loading import DetectionStatus
 from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.loaded import LoadedSet
 from torchface.data.sets.selection import owner
 from torchface.data.sets.settings import typed_path
-from torchface.errors import counted
-from torchface.experiment.study import Study
-from torchface.grid import StageTree
+from torchface.errors import Notes, counted
+from torchface.experiment.protocol import Protocol
+from torchface.experiment.result import Result
+from torchface.metrics.rates import wilson_interval
+from torchface.text import percent
 
 _FULL_NAME = re.compile(r"[A-Z][a-z]+(_[A-Z][a-z]+)+(?=_[0-9]+$)")
 
@@ -36,54 +38,74 @@ def data_name(dataset: FaceDataset) -> str:
     return path if path == "demo" else PurePath(typed_path(path).resolve()).name
 
 
-def file_notes(faces: LoadedSet, used: np.ndarray) -> dict[str, list[str]]:
+def file_notes(faces: LoadedSet, used: np.ndarray) -> Notes:
+    def photos(*statuses: DetectionStatus) -> list[str]:
+        return faces.sources(used[np.isin(faces.status[used], statuses)])
+
     notes = {
         "Files that are not part of the set were ignored": faces.dataset.source.ignored,
         "Damaged images were skipped": faces.damage_list(),
-        "These photos have several faces, and the clearly largest was used": faces.sources(
-            used[faces.status[used] == DetectionStatus.ONE_LARGEST]
+        "These photos have several faces; in a test, the largest is used": photos(
+            DetectionStatus.ONE_LARGEST, DetectionStatus.SEVERAL
+        ),
+        "No face was found in these photos, so they are left out of training, and in a test count as wrong": photos(
+            DetectionStatus.NONE
         ),
     }
-    for found, reason in LEFT_OUT.items():
-        scored = "it counts as wrong" if found == DetectionStatus.NONE else "the largest is used"
-        notes[f"A photo is left out of training if {reason}; in a test, {scored}"] = faces.sources(
-            used[faces.status[used] == found]
-        )
-    return {text: files for text, files in notes.items() if files}
+    return faces.dataset.source.notes | {text: files for text, files in notes.items() if files}
 
 
-def protocol_notes(study: Study) -> dict[str, list[str]]:
-    notes, samples = {}, study.dataset.samples
-    if twins := _on_both_sides(study):
+def protocol_notes(protocol: Protocol) -> Notes:
+    notes, samples, targets = {}, protocol.dataset.samples, protocol.faces.targets
+    if twins := _on_both_sides(protocol):
         notes["Identical images are on both sides of a split, which flatters the accuracy"] = twins
-    if study.config.data.classes == "groups":
-        notes[_people_across_sides(study)] = []
-    else:
-        named = {
-            (sample.label, match[0]) for sample in samples[:5000] if (match := _FULL_NAME.match(stem(sample.source)))
-        }
-        if max(Counter(label for label, _ in named).values(), default=0) >= 10:
-            notes[
-                "File names suggest many people in one folder. If the folders are groups, set data.classes to groups"
-            ] = []
+    if absent := {
+        label for split in protocol.splits for label in np.setdiff1d(targets[split.test], targets[split.train])
+    }:
+        names = [protocol.dataset.classes[label] for label in sorted(absent)]
+        notes["These people are tested but not trained on, so their images count as wrong"] = names
+    if protocol.config.data.classes == "groups":
+        notes[_people_across_sides(protocol)] = []
+        return notes
+    named = {(sample.label, match[0]) for sample in samples[:5000] if (match := _FULL_NAME.match(stem(sample.source)))}
+    if max(Counter(label for label, _ in named).values(), default=0) >= 10:
+        notes[
+            "File names suggest many people in one folder. If the folders are groups, set data.classes to groups"
+        ] = []
     return notes
 
 
-def _people_across_sides(study: Study) -> str:
-    people = np.array([sample.person or "" for sample in study.dataset.samples])
+def result_notes(result: Result) -> Notes:
+    """Says so if the accuracy may be no better than always giving the commonest name."""
+    if result.predictions is None or result.accuracy is None or len(result.model.names) < 2:
+        return {}
+    # An image that several splits test is still one piece of evidence.
+    _, first = np.unique(result.predictions.sample, return_index=True)
+    chance = np.bincount(result.predictions.truth[first]).max() / len(first)
+    if wilson_interval(result.accuracy, len(first))[0] > chance or result.accuracy == 1:
+        return {}
+    return {
+        f"The accuracy is no better than chance, as far as {counted(len(first), 'test image')} can show: always giving "
+        f"the commonest name scores {percent(chance)}. Check that the classes are the people you meant, with "
+        "`torchface check`; `torchface cluster` sorts unlabelled photos by person": []
+    }
+
+
+def _people_across_sides(protocol: Protocol) -> str:
+    people = np.array([sample.person or "" for sample in protocol.dataset.samples])
     if not all(people):
         return "File names do not tell the person, so someone may be on both sides of a split and flatter it"
-    if any(len(np.intersect1d(people[split.train], people[split.test])) for split in study.splits):
+    if any(len(np.intersect1d(people[split.train], people[split.test])) for split in protocol.splits):
         return "This split has the same people on both sides, which flatters the accuracy. split.test_share does not"
     return "File names tell the person, so each person is on one side of a split"
 
 
-def _on_both_sides(study: Study) -> list[str]:
-    hashes, has_face = study.faces.hashes.numpy(), study.faces.status != DetectionStatus.NONE
-    if len(np.unique(hashes[study.used])) == len(study.used):
+def _on_both_sides(protocol: Protocol) -> list[str]:
+    hashes, has_face = protocol.faces.hashes.numpy(), protocol.faces.status != DetectionStatus.NONE
+    if len(np.unique(hashes[protocol.used])) == len(protocol.used):
         return []
     pairs = set()
-    for split in study.splits:
+    for split in protocol.splits:
         trained = dict(zip(hashes[split.train].tolist(), split.train.tolist(), strict=True))
         tested = np.concatenate([split.test, split.strangers]).tolist()
         pairs |= {
@@ -91,10 +113,4 @@ def _on_both_sides(study: Study) -> list[str]:
             for index in tested
             if has_face[index] and hashes[index] in trained
         }
-    return [" = ".join(study.faces.sources(np.array(pair))) for pair in sorted(pairs)]
-
-
-def blank_cells(accuracy: np.ndarray, tree: StageTree, chains: int) -> dict[str, list[str]]:
-    blank = int(np.isnan(accuracy).sum())
-    reasons = dict.fromkeys(str(error) for chain in range(chains) if (error := tree.error(chain)))
-    return {f"{counted(blank, 'cell')} of the grid could not be fitted": list(reasons)} if blank else {}
+    return [" = ".join(protocol.faces.sources(np.array(pair))) for pair in sorted(pairs)]

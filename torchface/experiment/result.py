@@ -6,71 +6,76 @@ from typing import Any
 import numpy as np
 
 from torchface.config.schema import Config
+from torchface.data.images.distortion import Distortion
 from torchface.data.sets.samples import Sample
-from torchface.metrics import OpenSet, Predictions, wilson_interval
+from torchface.errors import Notes
+from torchface.experiment.diagnostics import Diagnostics
+from torchface.metrics.predictions import Predictions
+from torchface.metrics.rates import OpenSet, wilson_interval
 from torchface.recognizer.model import Recognizer
 
 
 @dataclass
 class Grid:
-    axes: dict[str, list[Any]]
-    accuracy: np.ndarray  # one dimension an axis; NaN where a cell could not be fitted
+    """Rank-1 rates, from 0 to 1, for every combination of some settings."""
+
+    axes: dict[str, list[Any]]  # each setting's values
+    split_accuracies: list[np.ndarray]  # for each cell, with the last axis changing fastest: its rate on each split
     marked: tuple[int, ...] | None  # the saved model's cell, if it is on the grid
-    rules: list[str]
+    conventions: list[str]  # rules that other programs may not share
+
+    @property
+    def accuracy(self) -> np.ndarray:
+        """The mean over the splits, with a dimension for each axis. NaN where a cell could not be fitted."""
+        return self._shaped([rates.mean() for rates in self.split_accuracies])
+
+    @property
+    def spread(self) -> np.ndarray:
+        """The standard deviation over the splits, shaped like `accuracy`. NaN where there is only one."""
+        return self._shaped([rates.std(ddof=1) if len(rates) > 1 else np.nan for rates in self.split_accuracies])
+
+    def _shaped(self, values: list[float]) -> np.ndarray:
+        return np.reshape(values, [len(axis) for axis in self.axes.values()])
 
 
-@dataclass
-class Diagnostics:
-    """The stuff of figures. Images are (N, C, H, W); a mapping's keys are captions."""
-
-    mean_face: np.ndarray | None = None
-    centred_faces: np.ndarray | None = None
-    eigenfaces: dict[str, np.ndarray] = field(default_factory=dict)
-    reconstructions: dict[str, np.ndarray] = field(default_factory=dict)
-    # The directions that a linear stage after or instead of PCA looks along, and its name.
-    directions: dict[str, np.ndarray] = field(default_factory=dict)
-    directions_of: str = ""
-    spectrum: np.ndarray | None = None
-    components: int = 0
-    # Some test images in the leading components, with their classes and pixels.
-    embedding: np.ndarray | None = None
-    embedded_classes: np.ndarray | None = None
-    thumbnails: np.ndarray | None = None
-    # For two classes on one axis: the scores and classes of the "Training" and "Test" sets.
-    axis_scores: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
-    history: np.ndarray | None = None
-    # A misrecognised face, its class, a face of the class it was taken for, and that class.
-    mistakes: list[tuple[np.ndarray, int, np.ndarray | None, int]] = field(default_factory=list)
-
-
-@dataclass
+@dataclass(repr=False)
 class Result:
+    """What `run_experiment` or `evaluate` found. Rates run from 0 to 1."""
+
     model: Recognizer
     config: Config | None  # None for the evaluation of a saved model
     data_name: str
     classes: list[str]
-    samples: list[Sample]  # what `answers` index
+    samples: list[Sample]  # what `predictions` index
     # People, or classes, and images: how many were used, of how many found.
     counts: dict[str, int]
-    predictions: Predictions | None = None
+    predictions: Predictions | None = None  # for the known people's test images
     # "test set", "mean over splits" or "estimate from folds"
     accuracy_kind: str = "test set"
     strangers: Predictions | None = None
+    distortion: Distortion = field(default_factory=Distortion)  # of the test images
     grid: Grid | None = None
-    # Whether the stages are a caller's own, and not those of the config.
-    own_stages: bool = False
-    chosen: dict[str, Any] = field(default_factory=dict)
+    chosen: dict[str, Any] = field(default_factory=dict)  # by `choose_on_folds`
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
-    # What the user should know, each with the files that it is about.
-    notes: dict[str, list[str]] = field(default_factory=dict)
+    notes: Notes = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"Result({self.data_name!r}, accuracy={self.accuracy}, test_count={self.test_count})"
 
     @property
     def split_accuracies(self) -> list[float]:
+        """The rank-1 rate on each split."""
         return list(self.predictions.accuracy_by(self.predictions.split).values()) if self.predictions else []
 
     @property
     def accuracy(self) -> float | None:
+        """The rank-1 rate: how often the best name is right, with nobody refused. The mean, over several splits."""
         return float(np.mean(each)) if (each := self.split_accuracies) else None
+
+    @property
+    def identified(self) -> float | None:
+        """The share of the known people's test faces that `identify` both accepts and names rightly."""
+        return float(self.predictions.identified.mean()) if self.predictions else None
 
     @property
     def spread(self) -> float | None:
@@ -79,6 +84,7 @@ class Result:
 
     @property
     def interval(self) -> tuple[float, float] | None:
+        """The 95% Wilson interval of `accuracy`, for a single split."""
         return wilson_interval(each[0], self.test_count) if len(each := self.split_accuracies) == 1 else None
 
     @property
@@ -98,6 +104,5 @@ class Result:
     def open_set(self) -> OpenSet | None:
         if not (self.predictions and self.strangers):
             return None
-        return OpenSet.of(
-            self.predictions, self.strangers, self.model.reject.false_accept_rate if self.model.reject else None
-        )
+        settings = self.model.calibration.settings
+        return OpenSet.of(self.predictions, self.strangers, settings.false_accept_rate if settings else None)

@@ -8,11 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.errors import UserError
-from torchface.ops.filters import blur, local_contrast, similarity, warp
-from torchface.ops.streams import collect, map_rows
+from torchface.ops.filters import blur, grey, local_contrast, similarity, warp
+from torchface.ops.streams import map_rows
 from torchface.settings import Count, Share, checked
 from torchface.stages.imaging import ImageStage
-from torchface.stages.inputs import as_tensor
 
 # Faces are compared at this size, over a window of the cut-out's middle that holds little background.
 WORK_SIDE = 48
@@ -30,8 +29,10 @@ MAX_STRETCH, MAX_SHIFT = 0.5, 6
 class Align(ImageStage):
     """Fits each face to the training set's mean by Gauss-Newton steps, then cuts out `size` pixels of it.
 
-    `span` is the share of the input's height that the result covers.
+    (N, C, H, W) -> (N, C, *size). `span` is the share of the input's height that the result covers.
     """
+
+    refit_in_folds = False  # the mean of many faces is nobody's
 
     template: Tensor  # (*WINDOW): the mean of the aligned faces, with their contrast normalised
 
@@ -43,20 +44,20 @@ class Align(ImageStage):
         self.learns("template")
 
     def fit(self, x: Any, y: Any = None) -> Self:
-        x = as_tensor(x, self.device)
+        x = super().checked_input(x)
         edges = self._edges(x[:: max(1, len(x) // TEMPLATE_FACES)])
         # With its mirror image the mean is upright and centred, however the photos lean.
         edges = torch.cat([edges, edges.flip(3)])
         poses = _start(edges, 0)
         for _ in range(ROUNDS):
             self.template = _view(edges, poses).mean(0).view(WINDOW)
-            poses = collect(map_rows(self._poses, edges, 128))
+            poses = map_rows(self._poses, edges, 128)
             poses = poses - poses.mean(0) + _start(edges, 0)
         self.template = _view(edges, poses).mean(0).view(WINDOW)
         return self
 
     def _edges(self, x: Tensor) -> Tensor:
-        small = F.interpolate(self.grey_images(x), (WORK_SIDE, WORK_SIDE), mode="bilinear", antialias=True)
+        small = F.interpolate(grey(x), (WORK_SIDE, WORK_SIDE), mode="bilinear", antialias=True)
         return blur(local_contrast(small, 2.0), 0.5)
 
     def _poses(self, edges: Tensor) -> Tensor:
@@ -84,10 +85,15 @@ class Align(ImageStage):
         fits = F.cosine_similarity(_view(edges, poses), target[None]).view(len(START_ANGLES), -1)
         return poses.view(len(START_ANGLES), -1, 4)[fits.argmax(0), torch.arange(fits.shape[1], device=edges.device)]
 
-    def forward(self, x: Tensor) -> Tensor:
+    def output_width(self, x: Tensor) -> int:
+        return x.shape[1] * math.prod(self.size)
+
+    def checked_input(self, x: Any) -> Tensor:
         if not self.template.numel():
             raise UserError("This Align has learned nothing yet. Call fit first.")
-        x = self.fed(x).to(self.template)
+        return super().checked_input(x).to(self.template)
+
+    def forward(self, x: Tensor) -> Tensor:
         a, b, across, down = self._poses(self._edges(x)).T
         zoom = self.span * x.shape[2] / self.size[0]
         return warp(

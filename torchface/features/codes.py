@@ -1,4 +1,4 @@
-"""Histograms of binary codes: PCANet, with the cosine filters that PCA finds in natural images."""
+"""Histograms of binary codes: DCTNet, which is PCANet with the cosine filters that PCA finds in natural images."""
 
 import math
 from functools import lru_cache
@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from torchface.ops.filters import filter_bank, pool
+from torchface.ops.filters import filter_bank, grey, pool
 from torchface.ops.products import inner
 from torchface.settings import Count, checked
 from torchface.stages.imaging import ImageStage
@@ -24,7 +24,10 @@ Filters = Annotated[Count, Field(le=len(FREQUENCIES))]
 
 
 class Codes(ImageStage):
-    """Filters the image `maps` ways, filters each result `bits` ways, and counts the patterns of signs in each cell."""
+    """DCTNet codes: (N, C, H, W) images -> (N, maps * 2**bits, *cells) square-rooted histograms.
+
+    It filters the image `maps` ways, filters each result `bits` ways, and counts the patterns of signs in each cell.
+    """
 
     @checked
     def __init__(self, maps: Filters = 8, bits: Filters = 6, cells: tuple[Count, Count] = (8, 3)) -> None:
@@ -33,8 +36,11 @@ class Codes(ImageStage):
         self.bits = bits
         self.cells = cells
 
+    def output_width(self, x: Tensor) -> int:
+        return (self.maps << self.bits) * math.prod(self.cells)
+
     def forward(self, x: Tensor) -> Tensor:
-        x = self.grey_images(x)
+        x = grey(x)
         count, _, height, width = x.shape
         bank, place_values = _bank(self.maps, self.bits)
         signs = filter_bank(F.pad(x, (SIDE - 1,) * 4, mode="replicate"), bank).gt_(DEAD_ZONE)

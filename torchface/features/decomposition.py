@@ -23,6 +23,7 @@ class Decomposition(NamedTuple):
     spectrum: Tensor  # the eigenvalues that were found, cut at the rank
     axes: Tensor  # the wanted eigenvectors, as rows
     total_variance: Tensor
+    of_uint8: bool
 
 
 class _Solution(NamedTuple):
@@ -43,7 +44,7 @@ def decompose(
     if solver == "svd":
         if is_batched(x) and not isinstance(x, Stream):
             raise SettingError("solver svd needs all the data in memory at once. Use auto or eigh.")
-        solution = _by_svd(training_rows(x, device))
+        solution = _by_svd(training_rows(x, device, keep_uint8=True))
     else:
         x = x if is_batched(x) else as_tensor(x, device)
         # An iterator cannot be read again, should float32 products prove too coarse.
@@ -66,7 +67,8 @@ def decompose(
         work = dtype if spectrum[len(axes) - 1] > FLOAT32_RANGE * spectrum[0] else torch.float64
         scales = (spectrum[: len(axes), None] * (len(rows) - 1)).rsqrt()
         axes = inner((axes * scales).to(work), rows.to(work, copy=True).sub_(mean.to(work)).T)
-    return Decomposition(mean.to(dtype), spectrum, fix_signs(axes.to(dtype).contiguous()), total_variance)
+    axes = fix_signs(axes.to(dtype).contiguous())
+    return Decomposition(mean.to(dtype), spectrum, axes, total_variance, example.dtype == torch.uint8)
 
 
 def _require_two(count: int) -> None:
@@ -80,9 +82,8 @@ def _by_svd(x: Tensor) -> _Solution:
     _, singular, vectors = torch.linalg.svd(x - mean, full_matrices=False)
     spectrum = singular[: len(x) - 1].square() / (len(x) - 1)
     # SVD takes no products, so it resolves the square of their range, if the data does.
-    return _Solution(
-        mean, spectrum, vectors, spectrum.sum(), x[:1], rank_cut=1e-26 if x.dtype == torch.float64 else RANK_CUT
-    )
+    rank_cut = 1e-26 if x.dtype == torch.float64 else RANK_CUT
+    return _Solution(mean, spectrum, vectors, spectrum.sum(), x[:1], rank_cut=rank_cut)
 
 
 def _by_products(x: Any, device: torch.device, count: int | None, precise: bool, iterative: bool) -> _Solution:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from torchface.ops.filters import filter_bank, pool
+from torchface.ops.filters import filter_bank, grey, pool
 from torchface.settings import Count, checked
 from torchface.stages.imaging import ImageStage
 
@@ -18,7 +18,10 @@ Wavelength = Annotated[float, Field(ge=2, le=64)]
 
 
 class Gabor(ImageStage):
-    """The strength of each wavelength, in pixels, and direction, pooled over a grid of `cells`."""
+    """Gabor magnitudes for each of `wavelengths`, in pixels, and `directions`, pooled over a grid of `cells`.
+
+    (N, C, H, W) images -> (N, wavelengths * directions, *cells).
+    """
 
     @checked
     def __init__(
@@ -32,9 +35,12 @@ class Gabor(ImageStage):
         self.directions = directions
         self.cells = cells
 
+    def output_width(self, x: Tensor) -> int:
+        return len(self.wavelengths) * self.directions * math.prod(self.cells)
+
     def forward(self, x: Tensor) -> Tensor:
         bank = _bank(self.wavelengths, self.directions)
-        padded = F.pad(self.grey_images(x), (bank.shape[-1] // 2 - 1,) * 4)
+        padded = F.pad(grey(x), (bank.shape[-1] // 2 - 1,) * 4)
         real, imaginary = filter_bank(padded, bank, stride=2).square_().chunk(2, dim=3)
         return pool((real + imaginary).sqrt_(), self.cells, (0.4, 0.4))
 

@@ -6,23 +6,21 @@ import torch
 from torch import Tensor
 
 from torchface.features.pca import PCA
+from torchface.features.projection import Projection
 from torchface.ops.devices import generator
-from torchface.ops.products import inner
 from torchface.settings import Count, Positive, Share, Whole, checked
+from torchface.stages.diagnostics import Inspection, Pictures
 from torchface.stages.inputs import training_rows
-from torchface.stages.stage import Stage
 
 ROUNDS_BETWEEN_CHECKS = 10
 
 
-class ICA(Stage):
-    """Whitens by PCA, then turns the axes until the scores are as far from Gaussian as possible (log cosh)."""
+class ICA(Projection):
+    """Whitens by PCA, then turns the axes until the scores are as far from Gaussian as possible (log cosh).
 
-    takes_uint8 = True
-    refit_in_folds = True
-
-    mean: Tensor
-    basis: Tensor  # (components, D): the unmixing matrix
+    (N, D) -> (N, components), where `components` is a count or a share of the variance. It stops after `iterations`,
+    or once no axis turns by more than `tolerance`. After `fit`, `basis` is the unmixing matrix.
+    """
 
     @checked
     def __init__(
@@ -33,7 +31,6 @@ class ICA(Stage):
         self.iterations = iterations
         self.tolerance = tolerance
         self.seed = seed
-        self.learns("mean", "basis")
 
     def fit(self, x: Any, y: Any = None) -> Self:
         x = training_rows(x, self.device, keep_uint8=True)
@@ -61,8 +58,8 @@ class ICA(Stage):
         signs = 1 - 2 * (sources.pow(3).sum(1, keepdim=True) < 0).to(white.dtype)
         return (rotation * signs)[sources.pow(4).sum(1).argsort(descending=True, stable=True)]
 
-    def forward(self, x: Any) -> Tensor:
-        return inner(self.centred(x, self.mean), self.basis)
+    def diagnostics(self, inspection: Inspection) -> list[Pictures]:
+        return self._directions_shown(inspection, "Independent components")
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

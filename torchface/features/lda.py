@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from torchface.errors import UserError
+from torchface.features.projection import Projection
 from torchface.ops.eigen import eigenpairs, fix_signs
 from torchface.ops.moments import Moments
-from torchface.ops.products import class_means, class_sums, gram, inner
+from torchface.ops.products import class_means, class_sums, gram
 from torchface.settings import Count, Fraction, Share, checked
+from torchface.stages.diagnostics import Inspection, Pictures
 from torchface.stages.inputs import as_float, summarise
-from torchface.stages.stage import Stage
 
 # Keeps a singular scatter matrix solvable, even when no shrinkage is asked for.
 MIN_SHRINKAGE = 1e-9
@@ -26,25 +27,31 @@ class _Scatter(NamedTuple):
     residuals: Tensor | None
 
 
-class LDA(Stage):
-    """The directions of most between-class over within-class scatter, scaled to unit variance within a class.
+class LDA(Projection):
+    """Projects rows on the directions of most between-class over within-class scatter: (N, D) -> (N, components).
 
     `components` is a count, a share of the eigenvalue sum, or None for one fewer than the classes. The within-class
     covariance is moved by `shrinkage` towards a multiple of the identity; "auto" estimates that from the data.
+    `scaling` gives each direction unit variance "within" a class, as scikit-learn does, or "unit" length, as the
+    Fisherfaces paper and OpenCV do. After `fit` it has `mean` (D,), `basis` (components, D) and `eigenvalues`.
     """
 
-    refit_in_folds = True
+    fits_from_batches = True
 
-    mean: Tensor
-    basis: Tensor  # (components, D)
     eigenvalues: Tensor  # between-class over within-class variance
 
     @checked
-    def __init__(self, components: Count | Share | None = None, shrinkage: Fraction | Literal["auto"] = "auto") -> None:
+    def __init__(
+        self,
+        components: Count | Share | None = None,
+        shrinkage: Fraction | Literal["auto"] = "auto",
+        scaling: Literal["within", "unit"] = "within",
+    ) -> None:
         super().__init__()
         self.components = components
         self.shrinkage = shrinkage
-        self.learns("mean", "basis", "eigenvalues")
+        self.scaling = scaling
+        self.learns("eigenvalues")
 
     def fit(self, x: Any, y: Any = None) -> Self:
         """`x` is (N, D), or a DataLoader, Dataset or iterator of (rows, labels), which need not fit in memory."""
@@ -62,6 +69,8 @@ class LDA(Stage):
         values, mixes = eigenpairs(directions @ between.T, len(priors) - 1)
         values = values[: self._count(values)]
         basis = fix_signs(mixes[: len(values)] @ directions * values.rsqrt()[:, None])
+        if self.scaling == "unit":
+            basis /= basis.norm(dim=1, keepdim=True)
         dtype = as_float(example).dtype
         self.mean, self.basis, self.eigenvalues = mean.to(dtype), basis.to(dtype), values.to(dtype)
         return self
@@ -92,8 +101,8 @@ class LDA(Stage):
             return min(available, int((values.cumsum(0) < self.components * values.sum()).sum()) + 1)
         return self.limit("components", self.components or available, available, f"these classes give only {available}")
 
-    def forward(self, x: Any) -> Tensor:
-        return inner(self.centred(x, self.mean), self.basis)
+    def diagnostics(self, inspection: Inspection) -> list[Pictures]:
+        return self._directions_shown(inspection, "Fisherfaces")
 
 
 def _from_moments(moments: Moments) -> _Scatter:

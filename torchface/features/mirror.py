@@ -1,21 +1,21 @@
 """Mirrored copies of the training images."""
 
-import torch
 from torch import Tensor
 
-from torchface.ops.streams import collect
+from torchface.errors import notify
+from torchface.ops.streams import map_batches
 from torchface.settings import Count, Share, checked
-from torchface.stages.imaging import ImageStage
-from torchface.stages.stage import FeatureSet
+from torchface.stages.feature_set import FeatureSet
+from torchface.stages.imaging import require_images
+from torchface.stages.stage import Augmentation
 
 
-class Mirror(ImageStage):
-    """Acts in training only, on sets of `up_to` images: larger ones gain little, at twice the cost.
+class Mirror(Augmentation):
+    """Adds a left-right copy of each (C, H, W) training image, and leaves probes as they are.
 
-    `wccn` counts each copy by `weight`. Other stages take it as one more example.
+    `wccn` counts each copy by `weight`; other stages take it as one more example. Sets of more than `up_to` images get
+    no copies, since they gain little at twice the cost.
     """
-
-    takes_uint8 = True
 
     @checked
     def __init__(self, weight: Share = 1.0, up_to: Count = 3000) -> None:
@@ -23,14 +23,11 @@ class Mirror(ImageStage):
         self.weight = weight
         self.up_to = up_to
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x
-
-    def pass_on(self, data: FeatureSet) -> FeatureSet:
-        if data.originals > self.up_to:
+    def augment(self, data: FeatureSet) -> FeatureSet:
+        if data.whole_count > self.up_to:
+            notify(f"No mirrored copies were made, as there are over {self.up_to:,} images. mirror.up_to changes that")
             return data
-        x = self.images(collect(data.x))
-        weights = torch.ones(len(x), device=x.device) if data.weights is None else data.weights
-        return FeatureSet(
-            torch.cat([x, x.flip(3)]), data.y.repeat(2), data.originals, torch.cat([weights, weights * self.weight])
-        )
+        return data.with_copies(self, lambda x: map_batches(self._mirrored, x), self.weight)
+
+    def _mirrored(self, x: Tensor) -> Tensor:
+        return require_images(x, self).flip(3)

@@ -1,15 +1,20 @@
 """Histograms of grey levels."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from torchface.ops.filters import pool
+from torchface.ops.filters import grey, pool
 from torchface.settings import Count, checked
 from torchface.stages.imaging import ImageStage
 
 
 class Tones(ImageStage):
-    """Soft histograms over a grid of `cells`. Those of full-width strips change little as a head turns."""
+    """Soft intensity histograms over a grid of `cells`: (N, C, H, W) images -> (N, bins, *cells).
+
+    Those of full-width strips change little as a head turns.
+    """
 
     @checked
     def __init__(self, bins: Count = 12, cells: tuple[Count, Count] = (12, 1)) -> None:
@@ -17,8 +22,11 @@ class Tones(ImageStage):
         self.bins = bins
         self.cells = cells
 
+    def output_width(self, x: Tensor) -> int:
+        return self.bins * math.prod(self.cells)
+
     def forward(self, x: Tensor) -> Tensor:
         levels = torch.linspace(0, 1, self.bins, dtype=torch.float64)
-        x = self.grey_images(x)
+        x = grey(x)
         apart = (x[:, 0, :, :, None] - levels.to(x)).square_().mul_(-0.5 * self.bins**2)
         return pool(apart.clamp_(min=-30).exp_(), self.cells, (0.5, 0.5))

@@ -3,11 +3,15 @@
 from torch import Tensor
 
 from torchface.settings import Positive, checked
+from torchface.stages.inputs import as_float
 from torchface.stages.stage import Stage
 
 
 class UnitLength(Stage):
-    """Keeps the shape. At the end of a branch, `weight` is that branch's share in cosines and squared distances."""
+    """Scales each image or row to a squared length of `weight`, and keeps its shape.
+
+    At the end of a branch, `weight` is that branch's share in cosines and squared distances.
+    """
 
     @checked
     def __init__(self, weight: Positive = 1.0) -> None:
@@ -15,6 +19,5 @@ class UnitLength(Stage):
         self.weight = weight
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.fed(x)
-        rows = x.flatten(1)
+        rows = as_float(x).flatten(1)
         return (rows * (self.weight**0.5 / rows.norm(dim=1, keepdim=True).clamp(min=1e-12))).view(x.shape)

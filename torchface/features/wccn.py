@@ -8,21 +8,21 @@ from torch import Tensor
 from torchface.errors import UserError
 from torchface.ops.eigen import rough_axes
 from torchface.ops.products import class_means, inner
-from torchface.ops.streams import Rows
 from torchface.settings import Count, Fraction, Positive, checked
-from torchface.stages.inputs import as_float, as_tensor, finite, training_labels
-from torchface.stages.stage import FeatureSet, Stage
+from torchface.stages.inputs import as_float, as_tensor, finite, rows_like, training_labels
+from torchface.stages.stage import Stage
 
 
 class WCCN(Stage):
     """Shrinks the `rank` directions in which a person's images vary most, in each of some horizontal `bands`.
 
+    (N, C, H, W) maps or (N, D) rows -> (N, D). `ridge` is the share of the total variance below which a direction is
+    left almost alone.
+
     LDA would go on to keep only the directions between the training classes. Keeping the whole space lets a newcomer
     be enrolled, and a stranger be far from everyone. `between` adds a share of the scatter between classes, which is
     all there is with one photo a person. Each band comes out at the same length, so a scarf spoils only its own.
     """
-
-    refit_in_folds = True
 
     mean: Tensor  # (D,)
     axes: Tensor  # (D, rank): each band's directions, scaled by the root of how much is taken off
@@ -43,11 +43,8 @@ class WCCN(Stage):
             raise UserError(f"wccn.bands is {self.bands}, but its input has {x.shape[1]} rows of cells. Lower it.")
         return [band.flatten(1) for band in x.tensor_split(self.bands, dim=1)]
 
-    def rows_at_once(self, x: Rows) -> int:
+    def rows_at_once(self, x: Tensor) -> int:
         return 128 if self.device.type == "cpu" else super().rows_at_once(x)
-
-    def learn(self, data: FeatureSet) -> None:
-        self.fit(self.training_input(data), data.y, data.weights)
 
     def fit(self, x: Any, y: Any = None, weights: Tensor | None = None) -> Self:
         """Rows with `weights` below the largest are copies, which count towards the scatter but not the mean."""
@@ -78,16 +75,15 @@ class WCCN(Stage):
             mean = (mean + mean.view(-1, channels).mean(0).repeat(len(mean) // channels)) / 2
         return mean, axes * taken_off.clamp(min=0).sqrt()[:, None]
 
-    def forward(self, x: Any) -> Tensor:
-        x = as_tensor(x, self.device)
+    def forward(self, x: Tensor) -> Tensor:
         widths = [band.shape[1] for band in self._split(x[:0])]
-        rows = self.rows_like(x.permute(0, 2, 3, 1) if x.dim() == 4 else x, self.mean)
+        rows = rows_like(x.permute(0, 2, 3, 1) if x.dim() == 4 else x, self.mean, "WCCN")
         bands = []
         for band, mean, axes in zip(
             rows.split(widths, dim=1), self.mean.split(widths), self.axes.split(widths), strict=True
         ):
             band = band - mean
-            band -= inner(inner(band, axes.T), axes)
+            band = band - inner(inner(band, axes.T), axes)
             bands.append(
                 band / (torch.linalg.vector_norm(band, dim=1, keepdim=True).clamp(min=1e-12) * self.bands**0.5)
             )

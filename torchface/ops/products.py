@@ -20,7 +20,8 @@ def _onednn_inner(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _int8_inner(a: Tensor, b: Tensor) -> Tensor:
-    return torch._int_mm(a, b.T)
+    # torch's int8 product misreads the strides of a matrix that has a side of 1.
+    return a.int() @ b.int().T if 1 in (*a.shape, *b.shape) else torch._int_mm(a, b.T)
 
 
 @cache

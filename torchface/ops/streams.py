@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from torchface.ops.memory import require_room
 from torchface.ops.processes import process_rank, sum_across
+
+MAX_HELD_BYTES = 1 << 28
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +49,7 @@ def collect(x: Rows) -> Tensor:
     whole = None
     for place, batch in x.positioned():
         if whole is None:
+            require_room("Holding all the features", batch.device, 0, 0, batch[0].nbytes * x.count // 4)
             # Feature maps stay channels last, so that a band of one is a run of numbers.
             as_is = batch.dim() == 4 and not x.sharded and batch.is_contiguous(memory_format=torch.channels_last)
             layout = torch.channels_last if as_is else torch.contiguous_format
@@ -57,19 +63,34 @@ def collect(x: Rows) -> Tensor:
     return sum_across(whole) if x.sharded else whole
 
 
-def map_rows(function: Callable[[Tensor], Tensor], x: Rows, batch_size: int) -> Rows:
-    """Applies a row-wise function in batches, which bounds its temporaries. A stream stays lazy."""
-    if isinstance(x, Stream):
-        return replace(x, read=lambda: (function(part) for batch in x for part in batch.split(batch_size)))
-    if len(x) <= batch_size:
+def held_if_small(x: Rows) -> Rows:
+    """A stream's rows in one tensor, if that is small enough to be worth not computing them again."""
+    if isinstance(x, Tensor):
+        return x
+    batches = iter(x)
+    first = next(batches)
+    if first[0].nbytes * x.count > MAX_HELD_BYTES:
+        return x
+    return collect(replace(x, read=lambda: chain([first], batches)))
+
+
+def map_batches(function: Callable[[Tensor], Tensor], x: Rows) -> Rows:
+    """Applies a row-wise function to a tensor, or lazily to each batch of a stream."""
+    return function(x) if isinstance(x, Tensor) else replace(x, read=lambda: map(function, x))
+
+
+def map_rows(function: Callable[[Tensor], Tensor], x: Tensor, batch_size: int) -> Tensor:
+    """Applies a row-wise function in batches, which bounds its temporaries. An exported graph takes any batch whole."""
+    if torch.compiler.is_exporting() or x.shape[0] <= batch_size:
         return function(x)
     return collect(Stream(lambda: map(function, x.split(batch_size)), len(x)))
 
 
-def select_rows(x: Rows, keep: Tensor) -> Rows:
-    """The rows at which the mask `keep`, on the CPU, is true."""
+def select_rows(x: Rows, indices: np.ndarray) -> Rows:
+    """The rows at these rising indices."""
     if isinstance(x, Tensor):
-        return x[keep]
+        return x[torch.from_numpy(indices)]
+    keep = torch.zeros(x.count, dtype=torch.bool).index_fill_(0, torch.from_numpy(indices), True)
     shares = tuple(int(part.sum()) for part in keep.split(list(x.shares or [x.count])))
     if not all(shares):
         return collect(x)[keep]

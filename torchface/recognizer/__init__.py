@@ -1,1 +1,1 @@
-"""Stages with their preprocessor, names and thresholds."""
+"""A whole recognizer: how it answers, learns, changes, and is kept."""

@@ -1,71 +1,115 @@
 """Adding people to a fitted recognizer, and removing them."""
 
-import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+import copy
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
+from torchface.calibration.gate import LENIENT_BAR
+from torchface.data.images import cache
 from torchface.data.images.loading import content_hashes
-from torchface.errors import UserError, some, suggest
+from torchface.errors import UserError, counted, notify, some, suggest
 from torchface.ops.devices import upload
-from torchface.recognizer.inputs import Label, as_label, as_pictures, sorted_labels
+from torchface.recognizer.inputs import Label, sorted_labels
+from torchface.recognizer.pipeline import Pipeline
 from torchface.recognizer.provenance import listed
+from torchface.recognizer.subjects import subjects_in
+from torchface.stages.executor import run
 
-if TYPE_CHECKING:
-    from torchface.recognizer.model import Recognizer
+# Faces that a threshold for this false-accept rate would still refuse are not taken for a known person's.
+DOUBTFUL_RATE = 0.1
 
 
 class Enrolment(NamedTuple):
+    """What `enroll` did."""
+
     is_new: bool
     added: int  # faces; those that the model already had are not added again
     resembles: list[Label]  # other people whom the faces would have been taken for
 
 
 @torch.no_grad()
-def enroll(model: "Recognizer", name: Label, images: Any) -> Enrolment:
-    name = as_label(name)
-    pixels, _ = model.learnable_faces(as_pictures(images), model.preprocessor)
-    offered = len(pixels)
-    pixels = upload(pixels, model.device)
-    pixels = pixels[model.gate(pixels, lenient=True)] if offered else pixels
-    if not len(pixels):
-        raise UserError(f"None of the pictures shows one clear face, so {name} was not enrolled.")
-    if len(pixels) < offered:
-        warnings.warn(
-            f"{offered - len(pixels)} of the pictures do not look like faces, and are left out.", stacklevel=4
-        )
-    matches = model.decide(model(pixels), [True] * len(pixels), [(0, None)] * len(pixels))
-    resembles = sorted_labels(match.name for match in matches if match.name not in (None, name) and model.people)
+def enroll(model: Pipeline, name: Label, pictures: Any, force: bool) -> Enrolment:
+    """If it fails, the model stays as it was."""
+    pixels = _faces_of(model, name, pictures)
+    is_new = name not in model.names
+    column = len(model.names) if is_new else model.names.index(name)
+    scores = model(pixels)
+    taken_for = [match.name for match in model.decide(scores, [(0, None)] * len(pixels))]
+    others = [other for other in taken_for if other not in (None, name) and model.people]
+    if not (is_new or force):
+        _require_same_person(model, column, scores, others)
 
-    column = model.names.index(name) if name in model.names else len(model.names)
     hashes, trained = content_hashes(pixels), model.provenance.trained
     known = set(trained[trained[:, 1] == column, 0].tolist())
     fresh = list({content: index for index, content in enumerate(hashes.tolist()) if content not in known}.values())
     if fresh:
-        model.classifier.add(model.classifier.fed(model.features(pixels[fresh])), column)
-        model.gate.admit(pixels)
+        _add(model, name, column, pixels[fresh], force)
         model.provenance.trained = torch.cat([trained, listed(hashes[fresh], torch.full((len(fresh),), column))])
-    is_new = column == len(model.names)
-    _rename(model, [*model.names, name] if is_new else model.names)
-    if resembles:
-        warnings.warn(
-            f"The faces enrolled as {name} also match {some(resembles)}. Check that they are different people.",
-            stacklevel=4,
-        )
+    if resembles := sorted_labels(others):
+        notify(f"The faces enrolled as {name} also match {some(resembles)}. Check that they are different people")
     return Enrolment(is_new, len(fresh), resembles)
 
 
-def forget(model: "Recognizer", name: Label) -> None:
+def _faces_of(model: Pipeline, name: Label, pictures: Any) -> Tensor:
+    labels = np.zeros(len(pictures), int)
+    _, offered = subjects_in(pictures, labels, model.preprocessor, model.features, model.device, fitted=True)
+    pixels = upload(offered, model.device)
+    if len(pixels):
+        pixels = pixels[run(model.calibration.gate, pixels) > LENIENT_BAR]
+    if not len(pixels):
+        raise UserError(f"None of the pictures shows one clear face, so {name} was not enrolled.")
+    if len(pixels) < len(offered):
+        notify(f"{len(offered) - len(pixels)} of the pictures do not look like faces, and are left out")
+    return pixels
+
+
+def _require_same_person(model: Pipeline, column: int, scores: Tensor, others: list[Label]) -> None:
+    if not model.calibration.state.tails:  # without a threshold, nothing tells
+        return
+    name, lenient = model.names[column], model.calibration.threshold(len(model.names), rate=DOUBTFUL_RATE)
+    if 2 * len(others) > len(scores) or scores[:, column].max() < lenient:
+        likeness = f", but like {some(sorted_labels(others))}" if others else ""
+        raise UserError(
+            f"These faces do not look like {name}{likeness}, so nothing was enrolled. "
+            f"Give another name, or add --force if they are {name}."
+        )
+
+
+def _add(model: Pipeline, name: Label, column: int, pixels: Tensor, force: bool) -> None:
+    before = copy.deepcopy(model.classifier), model.calibration.state.model_copy(deep=True), model.names
+    is_new = column == len(model.names)
+    model.classifier.add(model.features(pixels), column)
+    _rename(model, [*model.names, name] if is_new else model.names)
+    model.calibration.admit(model.stages, pixels, column)
+
+    named = [match.name for match in model.decide(model(pixels), [(0, None)] * len(pixels))].count(name)
+    if is_new and not named and model.calibration.state.tails and not force:
+        model.classifier, model.calibration.state, model.names = before
+        raise UserError(
+            f"{name} was not enrolled: these features cannot tell them from strangers or the others, so even these "
+            "photos would not be named. Train again with everyone's photos, or add --force."
+        )
+    if named < len(pixels) / 2:
+        notify(f"Only {named} of these {counted(len(pixels), 'face')} would be named {name}. Training again is better")
+
+
+def forget(model: Pipeline, name: Label) -> None:
     if name not in model.names:
         raise UserError(f"The model knows nobody named {name}. {suggest(name, map(str, model.names))}")
     if len(model.names) == 1:
         raise UserError(f"{name} is the only person in the model. Delete the model instead.")
     column = model.names.index(name)
     model.classifier.remove(column)
+    model.calibration.remove(column)
     model.provenance.remove(column)
     _rename(model, model.names[:column] + model.names[column + 1 :])
+    # All of it, as nothing tells which entries other settings have made of the same photos.
+    cache.clear()
 
 
-def _rename(model: "Recognizer", names: list[Label]) -> None:
+def _rename(model: Pipeline, names: list[Label]) -> None:
     model.names = names
     model.classifier.classes = torch.arange(len(names), device=model.device)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -13,6 +14,7 @@ from torch.utils.data import Dataset
 from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.samples import natural_key
 from torchface.errors import UserError
+from torchface.stages.inputs import as_tensor
 
 Label = str | int | float
 
@@ -25,6 +27,17 @@ def as_pictures(images: Any) -> Any:
     if isinstance(images, Dataset):
         return unpack(images)[0]
     return [images] if isinstance(images, str | Path | Image.Image | bytes) else list(images)
+
+
+def as_faces(faces: Any) -> Tensor:
+    """A caller's (N, C, H, W) faces as a tensor. Floats on another scale than 0-1 would be scored, and wrongly."""
+    faces = as_tensor(faces, torch.device("cpu"))
+    if faces.dtype == torch.uint8 or torch.compiler.is_exporting() or not faces.numel():
+        return faces
+    # There is room for noise and gradient steps.
+    if not faces.is_floating_point() or faces.detach().max() > 4:
+        raise UserError(f"Faces should be uint8, or floats in 0-1; got {faces.dtype} up to {faces.max():g}.")
+    return faces
 
 
 def unpack(dataset: Any) -> tuple[list[Any], list[Any]]:

@@ -12,7 +12,7 @@ def no_images() -> Tensor:
 
 
 def listed(hashes: Tensor, columns: Tensor) -> Tensor:
-    return torch.stack([hashes, columns.cpu()], dim=1)
+    return torch.stack([hashes, columns], dim=1)
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Provenance:
 
     trained: Tensor = field(default_factory=no_images)
     tested: Tensor = field(default_factory=no_images)
-    # The config's `data`, `distort`, `report` and `seed`, which find the test set again. They name nobody.
+    # The config's `data`, `distort`, `report` and `seed`, which find the test set again.
     test_source: dict[str, Any] = field(default_factory=dict)
 
     def remove(self, column: int) -> None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from PIL import Image, ImageDraw, ImageFont
 
-from torchface.rejection.decision import Match
+from torchface.calibration.decision import Match
 from torchface.report.canvas import BLUE, ORANGE, font_for, legible
 
 

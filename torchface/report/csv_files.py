@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torchface.experiment.result import Result
-from torchface.metrics import NOBODY
+from torchface.metrics.predictions import NOBODY
 from torchface.text import spreadsheet_text
 
 
@@ -20,15 +20,15 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
 def write_predictions(path: Path, result: Result) -> None:
     def rows() -> Iterator[list[Any]]:
-        for answers in filter(None, (result.predictions, result.strangers)):
+        for predictions in filter(None, (result.predictions, result.strangers)):
             columns = (
-                answers.sample,
-                answers.truth,
-                answers.predicted,
-                answers.score,
-                answers.rank,
-                answers.reason,
-                answers.split,
+                predictions.sample,
+                predictions.truth,
+                predictions.predicted,
+                predictions.score,
+                predictions.rank,
+                predictions.reason,
+                predictions.split,
             )
             for sample, truth, predicted, score, rank, reason, split in zip(
                 *(column.tolist() for column in columns), strict=True
@@ -41,7 +41,7 @@ def write_predictions(path: Path, result: Result) -> None:
                     float(f"{score:.6g}") if math.isfinite(score) else "",
                     int(rank) if math.isfinite(rank) else "",
                     reason,
-                    int(answers is result.strangers),
+                    int(predictions is result.strangers),
                     split + 1,
                 ]
 

@@ -17,6 +17,7 @@ from torchface.experiment.result import Result
 from torchface.report import summary
 from torchface.report.canvas import RenderedFigure
 from torchface.report.grid_table import GridTable
+from torchface.stages.diagnostics import TrainingHistory
 from torchface.text import markdown_block, printable
 
 THUMBNAIL = 48
@@ -45,11 +46,10 @@ def write_dashboard(folder: Path, result: Result, pictures: list[RenderedFigure]
         for message in hparams(dict(_settings(result)), rates):
             events.add_summary(message)
 
-        for epoch, (loss, accuracy) in enumerate(
-            [] if result.diagnostics.history is None else result.diagnostics.history.tolist(), 1
-        ):
-            writer.add_scalar("bp/loss", loss, epoch)
-            writer.add_scalar("bp/accuracy", accuracy, epoch)
+        for history in result.diagnostics.offered(TrainingHistory):
+            for epoch, (loss, accuracy) in enumerate(zip(history.loss, history.accuracy, strict=True), 1):
+                writer.add_scalar("bp/loss", loss, epoch)
+                writer.add_scalar("bp/accuracy", accuracy, epoch)
         if result.grid:
             table = GridTable.of(result.grid)
             _add_curves(writer, table)
@@ -66,7 +66,7 @@ def write_dashboard(folder: Path, result: Result, pictures: list[RenderedFigure]
 
 
 def _settings(result: Result) -> Iterator[tuple[str, Any]]:
-    chain = [specs.describe(stage) for stage in (*result.model.features, result.model.classifier)]
+    chain = specs.describe_chain(result.model.stages)[0]
     settings = {f"{name}.{key}": value for name, _, own in specs.walk(chain) for key, value in own.items()}
     settings |= {"data": result.data_name, "recipe": summary.recipe(result)} | (
         {"seed": result.config.seed} if result.config else {}

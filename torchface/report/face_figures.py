@@ -10,8 +10,14 @@ from PIL import Image
 
 from torchface.experiment.result import Result
 from torchface.report.canvas import DPI, INK, ORANGE, RenderedFigure, frame, legible, render
+from torchface.stages.diagnostics import Pictures
 
 SECTION = "Faces"
+OUTCOMES = {
+    "mistakes": ("Errors", "Misrecognised faces", "faces whose best match was someone else"),
+    "refused": ("Errors", "Known faces that identify refuses", "faces whose best match was right, but too weak"),
+    "let_in": ("Strangers", "Strangers who get in", "strangers' faces that were given a name"),
+}
 GAP, CAPTION = 10, 24  # pixels
 
 
@@ -65,46 +71,26 @@ def _wrapped(
 
 
 def face_figures(result: Result) -> Iterator[RenderedFigure]:
-    diagnostics = result.diagnostics
-    if diagnostics.mean_face is not None and diagnostics.centred_faces is not None:
-        yield render(
-            montage([[("", diagnostics.mean_face)]], 190),
-            SECTION,
-            "mean_face",
-            "The mean face",
-            "The average of the training images.",
-        )
-        centred = montage(_wrapped([("", face) for face in diagnostics.centred_faces], 4))
-        yield render(centred, SECTION, "centred_faces", "Centred faces", "Training images less the mean face.")
-    kind = "Fisherfaces" if diagnostics.directions_of == "LDA" else "Independent components"
-    for images, name, title, caption in [
-        (
-            diagnostics.eigenfaces,
-            "eigenfaces",
-            "Eigenfaces",
-            "Numbered by falling eigenvalue, each stretched to its own range.",
-        ),
-        (
-            diagnostics.reconstructions,
-            "reconstructions",
-            "A face from its components",
-            "A test face rebuilt as mean + U Uᵀ (face − mean), from this many components.",
-        ),
-        (diagnostics.directions, "directions", kind, "The first directions that the features look along, as images."),
-    ]:
-        if images:
-            yield render(montage(_wrapped(list(images.items()), 5)), SECTION, name, title, caption)
-    if diagnostics.mistakes:
-        tiles = [
+    # Of two stages that offer a figure of one name, the first is shown.
+    sheets = {sheet.name: sheet for sheet in reversed(result.diagnostics.offered(Pictures))}
+    for name, title, caption, pictures in reversed(sheets.values()):
+        tiles = [(text, picture.numpy()) for text, picture in pictures]
+        axes = montage(_wrapped(tiles, 4 if len(tiles) == 8 else 5), 190 if len(tiles) == 1 else 104)
+        yield render(axes, SECTION, name, title, caption)
+    for name, (total, shown) in result.diagnostics.wrong.items():
+        section, title, what = OUTCOMES[name]
+        pairs = [
             tile
-            for face, truth, other, taken_for in diagnostics.mistakes
+            for face, truth, lookalike, taken_for in shown
             for tile in (
                 (legible(result.classes[truth], 14), face),
-                ("→ " + legible(result.classes[taken_for], 12), other),
+                ("→ " + legible(result.classes[taken_for], 12), lookalike),
             )
         ]
-        caption = f"{len(diagnostics.mistakes)} errors, each beside a training image of the class it was taken for (→)."
-        yield render(montage(_wrapped(tiles, 8), pairs=True), "Errors", "mistakes", "Misrecognised faces", caption)
+        count = f"All {total:,}" if total == len(shown) else f"{len(shown)} of the {total:,}"
+        split = " in the first split" if len(result.split_accuracies) > 1 else ""
+        caption = f"{count} {what}{split}, as they were tested. Beside each is a training image of its best match (→)."
+        yield render(montage(_wrapped(pairs, 8), pairs=True), section, name, title, caption)
 
 
 def contact_sheet(sheet: Mapping[str, np.ndarray]) -> RenderedFigure:

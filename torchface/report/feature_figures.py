@@ -23,6 +23,7 @@ from torchface.report.canvas import (
     render,
     side_legend,
 )
+from torchface.stages.diagnostics import Spectrum
 
 SECTION = "Features"
 MAX_LEGEND = 14
@@ -108,11 +109,9 @@ def feature_figures(result: Result) -> Iterator[RenderedFigure]:
             "Scores of the two classes",
             caption,
         )
-    if diagnostics.spectrum is not None:
+    for explained, kept in diagnostics.offered(Spectrum)[:1]:
         caption = "The eigenvalues, as shares of the total variance. The line marks the saved model's dimension."
-        yield render(
-            spectrum(diagnostics.spectrum, diagnostics.components), SECTION, "spectrum", "Eigenvalue spectrum", caption
-        )
+        yield render(spectrum(explained.numpy(), kept), SECTION, "spectrum", "Eigenvalue spectrum", caption)
     if diagnostics.embedding is not None and diagnostics.embedded_classes is not None:
         images = "Test images" if result.predictions else "Training images"
         for width, word in ((2, "two"), (3, "three")):

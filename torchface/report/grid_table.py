@@ -44,7 +44,7 @@ class GridTable:
             " ".join(
                 [
                     f"Per cent of test images named rightly. {saved}; test rates play no part in choosing it.",
-                    *grid.rules,
+                    *grid.conventions,
                 ]
             ),
         )

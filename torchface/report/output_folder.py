@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,22 +12,31 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from torchface import model_file
 from torchface.data.images.files import MANIFEST, own_files
 from torchface.errors import UserError, some
+from torchface.model_file import storage
 
-_STAGING = ".torchface-partial-"
 
-
-def check_output(out: Path | None, overwrite: bool) -> None:
+def check_output(out: Path | None, overwrite: bool, discard_enrolled: bool = True) -> None:
     """Called before the work as well, so that a refusal comes at once."""
+    place = out or Path("runs")
+    existing = next(path for path in (place, *place.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise UserError(f"{existing} is a file. Give --out a folder.")
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise UserError(f"Nothing can be written in {existing}: {error.strerror}. Give another --out.") from None
     if out is None:
         return
-    if blocker := next((path for path in (out, *out.parents) if path.exists() and not path.is_dir()), None):
-        raise UserError(f"{blocker} is a file. Give --out a folder.")
     if not overwrite and out.is_dir() and any(not path.name.startswith(".") for path in out.iterdir()):
         raise UserError(
             f"{out} is not empty. Give another --out, or add --overwrite to replace torchface's files in it."
+        )
+    if not discard_enrolled and (names := storage.enrolled_names(out)):
+        raise UserError(
+            f"The model in {out} has faces that were enrolled after training, and would be lost: those of "
+            f"{some(names, 20)}. Give another --out, or add --discard-enrolled."
         )
 
 
@@ -42,16 +52,17 @@ def new_folder(name: str) -> Path:
 
 
 @contextmanager
-def staged(out: Path, overwrite: bool) -> Iterator[Path]:
+def staged(out: Path, overwrite: bool, discard_enrolled: bool = True) -> Iterator[Path]:
     """Gives a scratch folder, whose files move into `out` if the block succeeds."""
-    check_output(out, overwrite)
+    check_output(out, overwrite, discard_enrolled)
     out.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=out))
+    # Not `mkdtemp`, whose owner-only permissions the files would keep on Windows.
+    (staging := out / f"{storage.STAGING_PREFIX}{secrets.token_hex(4)}").mkdir()
     try:
         yield staging
-        has_model = (staging / model_file.FILE_NAME).exists()
-        with model_file.locked(out / model_file.FILE_NAME) if has_model else nullcontext():
-            check_output(out, overwrite)  # another run may have finished here meanwhile
+        has_model = (staging / storage.FILE_NAME).exists()
+        with storage.locked(out / storage.FILE_NAME) if has_model else nullcontext():
+            check_output(out, overwrite, discard_enrolled)  # another run may have finished here meanwhile
             _move_in(staging, out)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
@@ -66,7 +77,7 @@ def _own_files(out: Path) -> set[str]:
 def _move_in(staging: Path, out: Path) -> None:
     new = {path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()}
     old = _own_files(out)
-    if model_file.FILE_NAME not in new and (out / model_file.FILE_NAME).exists():
+    if storage.FILE_NAME not in new and (out / storage.FILE_NAME).exists():
         raise UserError(f"{out} holds a trained model, whose files these would replace. Give another --out.")
     if foreign := sorted(name for name in new - old if (out / name).exists()):
         raise UserError(
@@ -78,11 +89,10 @@ def _move_in(staging: Path, out: Path) -> None:
         os.replace(staging / MANIFEST, out / MANIFEST)
 
     list_files(old | new)  # so that a run that is killed halfway can still be overwritten
-    for name in sorted(new, key=lambda name: name == model_file.FILE_NAME):
+    for name in sorted(new, key=lambda name: name == storage.FILE_NAME):
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         os.replace(staging / name, out / name)
     for name in old - new:
         (out / name).unlink(missing_ok=True)
     list_files(new)
-    for leftover in out.glob(f"{_STAGING}*"):
-        shutil.rmtree(leftover, ignore_errors=True)
+    storage.remove_staged(out)

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from torchface import model_file
 from torchface.experiment.result import Result
+from torchface.model_file import storage
 from torchface.report import summary
 from torchface.report.canvas import RenderedFigure, styled
 from torchface.report.csv_files import write_predictions
@@ -31,11 +31,15 @@ def draw(result: Result) -> list[RenderedFigure]:
         ]
 
 
-def write_run(result: Result, folder: str | Path, overwrite: bool = False) -> None:
+def write_run(result: Result, folder: str | Path, overwrite: bool = False, discard_enrolled: bool = False) -> None:
+    """Writes a result's run folder: the model, its config, metrics, figures, report and TensorBoard events.
+
+    A folder that is not empty needs `overwrite`. One whose model has had people enrolled needs `discard_enrolled` too.
+    """
     pictures = draw(result)
-    with staged(Path(folder), overwrite) as staging:
+    with staged(Path(folder), overwrite, discard_enrolled or not result.config) as staging:
         if config := summary.config_text(result):
-            result.model.save(staging / model_file.FILE_NAME)
+            result.model.save(staging / storage.FILE_NAME)
             (staging / "config.yaml").write_text(config, "utf-8")
         metrics = json.dumps(summary.metrics(result), indent=1, ensure_ascii=False)
         (staging / "metrics.json").write_text(metrics + "\n", "utf-8", errors="backslashreplace")

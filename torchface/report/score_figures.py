@@ -1,4 +1,4 @@
-"""Figures of how training went, and of how well the model answers."""
+"""Figures of how training went, and of how well the model predictions."""
 
 from collections.abc import Iterator
 
@@ -7,41 +7,43 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from torchface.experiment.result import Result
-from torchface.metrics import NOBODY, OpenSet, Predictions
+from torchface.metrics.predictions import NOBODY, Predictions
+from torchface.metrics.rates import OpenSet
 from torchface.report.canvas import BLUE, INK, MUTED, ORANGE, RenderedFigure, legible, plot_frame, render
 from torchface.report.grid_figures import matrix_axes
+from torchface.stages.diagnostics import TrainingHistory
 from torchface.text import percent
 
 MAX_CONFUSED = 50
 RANKS = 20
 
 
-def _history(history: np.ndarray) -> Axes:
+def _history(history: TrainingHistory) -> Axes:
     axes = plot_frame("Epoch", "Loss", right=0.8)
-    epochs, style = np.arange(1, len(history) + 1), "o-" if len(history) < 20 else "-"
-    axes.plot(epochs, history[:, 0], style, color=BLUE)
+    epochs, style = np.arange(1, len(history.loss) + 1), "o-" if len(history.loss) < 20 else "-"
+    axes.plot(epochs, history.loss, style, color=BLUE)
     axes.set_ylim(bottom=0)
     axes.yaxis.label.set_color(BLUE)
     twin = axes.twinx()
-    twin.plot(epochs, 100 * history[:, 1], style, color=ORANGE)
+    twin.plot(epochs, 100 * history.accuracy, style, color=ORANGE)
     twin.set_ylabel("Training accuracy (%)", color=ORANGE)
     twin.set_ylim(0, 102)
     return axes
 
 
-def _confusion(answers: Predictions, names: list[str]) -> tuple[Axes, str]:
-    answers = answers[answers.predicted != NOBODY]
-    classes = np.union1d(answers.truth, answers.predicted)
+def _confusion(predictions: Predictions, names: list[str]) -> tuple[Axes, str]:
+    predictions = predictions[predictions.predicted != NOBODY]
+    classes = np.union1d(predictions.truth, predictions.predicted)
     caption = "Darker is a larger share of the row's images. All that is off the diagonal is an error."
     if len(classes) > MAX_CONFUSED:
-        wrong = answers[~answers.correct]
+        wrong = predictions[~predictions.correct]
         errors = np.bincount(np.concatenate([wrong.truth, wrong.predicted]), minlength=classes[-1] + 1)[classes]
         caption += f" These are the {MAX_CONFUSED} of {len(classes):,} classes that are in the most errors."
         classes = np.sort(classes[np.argsort(-errors, stable=True)[:MAX_CONFUSED]])
-    shown = answers[np.isin(answers.truth, classes) & np.isin(answers.predicted, classes)]
+    shown = predictions[np.isin(predictions.truth, classes) & np.isin(predictions.predicted, classes)]
     counts = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(counts, (np.searchsorted(classes, shown.truth), np.searchsorted(classes, shown.predicted)), 1)
-    shares = counts / np.bincount(answers.truth, minlength=classes[-1] + 1)[classes, None].clip(min=1)
+    shares = counts / np.bincount(predictions.truth, minlength=classes[-1] + 1)[classes, None].clip(min=1)
     labels, side = [legible(names[index], 18) for index in classes], float(np.clip(4.6 / len(classes), 0.12, 1.3))
     axes = matrix_axes(shares, labels, labels, (side, side), ("True class", "Taken for"), "Blues")
     axes.collections[0].set_clim(0, 1)
@@ -57,9 +59,9 @@ def _confusion(answers: Predictions, names: list[str]) -> tuple[Axes, str]:
     return axes, caption
 
 
-def _cumulative_match(answers: Predictions, classes: int) -> Axes:
+def _cumulative_match(predictions: Predictions, classes: int) -> Axes:
     axes = plot_frame("Rank", "True class within this rank (%)")
-    rates = 100 * answers.cumulative_match(min(RANKS, classes))
+    rates = 100 * predictions.cumulative_match(min(RANKS, classes))
     axes.plot(np.arange(1, len(rates) + 1), rates, "o-", color=BLUE, markersize=4)
     axes.xaxis.set_major_locator(MaxNLocator(10, integer=True))
     axes.set_ylim(min(90, rates[0] - 3), 100.5)
@@ -92,7 +94,7 @@ def score_figures(result: Result) -> Iterator[RenderedFigure]:
     if open_set := result.open_set:
         caption = "The curve tries every threshold. The dot is the model's own, which was set without these images."
         yield render(_open_set(open_set), "Strangers", "open_set", "Identification against false accepts", caption)
-    if (history := result.diagnostics.history) is not None:
+    for history in result.diagnostics.offered(TrainingHistory):
         yield render(
             _history(history),
             "Training",

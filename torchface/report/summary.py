@@ -16,6 +16,7 @@ def metrics(result: Result) -> dict[str, Any]:
     values: dict[str, Any] = {
         "accuracy": result.accuracy,
         "accuracy_kind": result.accuracy_kind if result.predictions else None,
+        "identified": result.identified,
         "train_count": result.train_count,
         "test_count": result.test_count,
         "confidence_interval": result.interval,
@@ -27,8 +28,9 @@ def metrics(result: Result) -> dict[str, Any]:
     if result.spread is not None:
         values["splits"] = {"mean": result.accuracy, "std": result.spread, "accuracy": result.split_accuracies}
     if grid := result.grid:
-        rates = np.where(np.isnan(grid.accuracy), np.array(None), grid.accuracy).tolist()
+        rates, spread = (np.where(np.isnan(own), np.array(None), own).tolist() for own in (grid.accuracy, grid.spread))
         values["grid"] = {"axes": grid.axes, "accuracy": rates, "saved_cell": grid.marked}
+        values["grid"] |= {"std": spread} if np.isfinite(grid.spread).any() else {}
     if result.chosen:
         values["chosen"] = result.chosen
     if result.predictions:
@@ -52,7 +54,7 @@ def recipe(result: Result) -> str:
         ((kind, settings),) = spec.items()
         return " + ".join(settings) if kind == "branches" else settings["type"] if kind == specs.OWN_MODULE else kind
 
-    return " → ".join(name(specs.describe(stage)) for stage in (*result.model.features, result.model.classifier))
+    return " → ".join(map(name, specs.describe_chain(result.model.stages)[0]))
 
 
 def data_sentence(result: Result) -> str:
@@ -93,12 +95,15 @@ def further_sentences(result: Result) -> list[str]:
             f"Strangers let in: {percent(open_set.false_accept_rate)} of {open_set.stranger_count:,} images{asked}. "
             f"Known faces accepted and named rightly: {percent(open_set.identification_rate)}."
         )
-    if note := result.model.threshold_note:
+    if result.identified is not None and result.identified < (result.accuracy or 0) - 1e-9 and not open_set:
+        sentences.append(
+            f"That is with nobody refused. identify, which refuses doubtful faces, names {percent(result.identified)} "
+            "of them rightly" + ("; a higher --false-accept-rate names more." if result.model.calibration.note else ".")
+        )
+    elif result.identified is not None and result.model.calibration.note and not open_set:
+        sentences.append(f"identify, which refuses strangers, names {percent(result.identified)} of them rightly.")
+    if note := result.model.calibration.note:
         sentences.append(note)
-        if result.predictions and result.accuracy_kind == "test set" and not open_set:
-            sentences.append(
-                f"With it, identify names {percent(result.predictions.named.mean())} of the test faces rightly."
-            )
     return sentences
 
 
@@ -108,11 +113,6 @@ def config_text(result: Result, portable: bool = False) -> str | None:
         return None
     data, split = result.config.data, result.config.split
     values = result.config.model_copy(update={"data": data.absolute(), "split": split and split.absolute()}).resolved()
-    if result.own_stages:
-        values |= {
-            "features": [specs.describe(stage) for stage in result.model.features],
-            "classifier": specs.describe(result.model.classifier),
-        }
     if portable:
         given = {
             name: {key: value for key, value in section.items() if value is not None}

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 
 from torchface.errors import UserError
-from torchface.ops.streams import Rows, collect, map_rows
+from torchface.ops.streams import map_rows
 from torchface.stages.inputs import as_tensor, finite, training_labels, training_rows
-from torchface.stages.stage import FeatureSet, Stage
+from torchface.stages.stage import Stage
 
 
 class Classifier(Stage):
-    """`forward` gives (N, classes) scores: higher is better, and comparable between queries."""
+    """The last stage. `forward` gives (N, classes) scores: higher is better, and comparable between probes.
 
-    refit_in_folds = True
+    Its `fit` starts with `x, columns = self.training_set(x, y)`, which sets `classes`.
+    """
+
     classes: Tensor  # the label that each column of scores stands for
 
     def __init__(self) -> None:
@@ -23,33 +25,38 @@ class Classifier(Stage):
         self.learns("classes")
 
     def training_set(self, x: Any, y: Any) -> tuple[Tensor, Tensor]:
-        """Checked rows, and the column of each. Sets `classes`."""
+        """Checked (N, D) rows, and the column of scores that each belongs to."""
         x = training_rows(x, self.device)
         self.classes, columns = training_labels(y, len(x), x.device).unique(return_inverse=True)
         return x, columns
 
-    def queries(self, x: Any, learned: Tensor) -> Tensor:
-        return finite(self.rows_like(x, learned))
+    def checked_input(self, x: Any) -> Tensor:
+        return finite(super().checked_input(x))
 
-    def rows_at_once(self, x: Rows) -> int:
+    def rows_at_once(self, x: Tensor) -> int:
         return max(64, min(4096, (1 << 24) // max(1, len(self.classes))))
 
-    def pass_on(self, data: FeatureSet) -> FeatureSet:
-        return data
+    def best_columns(self, x: Any) -> Tensor:
+        """The (N,) columns with the highest score. Override it if they can be had without every score."""
+        return map_rows(lambda batch: self(batch).argmax(1), x := as_tensor(x, self.device), self.rows_at_once(x))
 
     def predict(self, x: Any) -> Tensor:
-        """The label with the highest score."""
-        x = as_tensor(x, self.device)
+        """The label with the highest score, for each row: (N, D) -> (N,)."""
         with torch.no_grad():
-            return self.classes[collect(map_rows(lambda batch: self(batch).argmax(1), x, self.rows_at_once(x)))]
+            return self.classes[self.best_columns(x)]
 
     @classmethod
-    def predict_together(cls, stages: Sequence[Self], x: Rows) -> list[Tensor]:
-        """The predictions of classifiers that `fit_together` fitted to the same data."""
-        return [collect(map_rows(lambda batch, s=stage: s.predict(s.fed(batch)), x, len(x))) for stage in stages]  # type: ignore[misc]
+    def best_columns_together(cls, stages: Sequence[Self], x: Tensor) -> list[Tensor]:
+        """`best_columns` of classifiers that were fitted together. Override it where one search can serve many."""
+        return [stage.best_columns(x) for stage in stages]
+
+    @property
+    def convention(self) -> str | None:
+        """A rule that other programs may not share, for the caption of a grid."""
+        return None
 
     def add(self, x: Tensor, column: int) -> None:
-        """Takes in more examples of a class, or of a new one if `column` is one past the last."""
+        """Takes in more (N, D) templates of a class, or of a new one if `column` is one past the last."""
         raise UserError(
             f"A {type(self).__name__} classifier cannot enrol anyone without retraining. "
             "Train again with the new photos, or use a knn or centroid classifier."

@@ -15,6 +15,8 @@ from torchface.ops.devices import upload
 from torchface.ops.moments import Batch, Moments, concatenate, sum_moments
 from torchface.ops.streams import Stream, collect
 
+WHITE = 255
+
 
 def as_tensor(x: Any, device: torch.device) -> Tensor:
     """A tensor keeps its device, unless it is on the CPU and the stage is not; anything else goes to `device`."""
@@ -32,12 +34,31 @@ def as_float(x: Tensor) -> Tensor:
     return x if x.dtype in (torch.float32, torch.float64) else x.float()
 
 
+def to_float(pixels: Tensor) -> Tensor:
+    """The one scale of pixels between stages: uint8 becomes floats in 0-1, and anything else stays as it is."""
+    return pixels.float().div_(WHITE) if pixels.dtype == torch.uint8 else pixels
+
+
 def finite(x: Tensor) -> Tensor:
     """Solvers and argmin pass NaN on in silence, so it is stopped here."""
-    if x.is_floating_point() and not math.isfinite(x.detach().sum()) and not (good := x.isfinite()).all():
+    if torch.compiler.is_exporting() or not x.is_floating_point() or math.isfinite(x.detach().sum()):
+        return x
+    if not (good := x.isfinite()).all():
         row = int(good.flatten(1).all(1).int().argmin())
         raise UserError(f"Row {row} of the data, counting from 0, holds NaN or infinity. Repair or remove it.")
     return x
+
+
+def rows_like(x: Any, learned: Tensor, stage: str) -> Tensor:
+    """`x` as rows of the width, type and device of what a stage has learned."""
+    if not learned.numel():
+        raise UserError(f"This {stage} has learned nothing yet. Call fit first.")
+    rows = x if type(x) is Tensor and x.is_cpu and learned.is_cpu else as_tensor(x, learned.device)
+    if rows.dim() > 2:
+        rows = rows.flatten(1)
+    if rows.shape[1:] != learned.shape[-1:]:
+        raise UserError(f"{stage} takes (N, {learned.shape[-1]}) rows; got {tuple(rows.shape)}.")
+    return rows.to(learned.device, learned.dtype)
 
 
 def training_rows(x: Any, device: torch.device, keep_uint8: bool = False) -> Tensor:

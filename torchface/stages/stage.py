@@ -2,126 +2,141 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import UserError
+from torchface.errors import UserError, attempt
 from torchface.ops.devices import rows_per_tile
-from torchface.ops.streams import Rows, collect, map_rows, select_rows
+from torchface.ops.memory import require_room
+from torchface.ops.streams import collect
 from torchface.settings import SettingError
-from torchface.stages.inputs import as_tensor
-
-# A mask, on the CPU, over the original rows to learn from; or None for the real fit on all of them.
-Fold = Tensor | None
+from torchface.stages.diagnostics import Diagnostic, Inspection
+from torchface.stages.feature_set import FeatureSet
+from torchface.stages.inputs import as_tensor, rows_like
 
 _NOTHING_YET = torch.empty(0)
 
 
-@dataclass(frozen=True, eq=False)
-class FeatureSet:
-    """Training rows on their way through the stages. Augmented copies follow the originals."""
-
-    x: Rows
-    y: Tensor
-    originals: int
-    weights: Tensor | None = None
-
-    def among(self, fold: Fold) -> "FeatureSet":
-        if fold is None:
-            return self
-        keep = fold.repeat(len(self.y) // len(fold))
-        weights = None if self.weights is None else self.weights[keep]
-        return FeatureSet(select_rows(self.x, keep), self.y[keep], int(keep[: self.originals].sum()), weights)
-
-    def without_copies(self) -> "FeatureSet":
-        count = self.originals
-        return self if len(self.y) == count else FeatureSet(collect(self.x)[:count], self.y[:count], count)
-
-
 @cache
-def parameter_names(constructor: Callable[..., None]) -> tuple[str, ...]:
-    parameters = list(inspect.signature(constructor).parameters.values())[1:]
+def parameter_names(method: Callable[..., Any]) -> tuple[str, ...]:
+    parameters = list(inspect.signature(method).parameters.values())[1:]
     return tuple(parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD)
 
 
 class Stage(nn.Module):
-    """An nn.Module with `fit` and `forward`. Each constructor argument is kept in the attribute of the same name."""
+    """One step from images towards scores: an `nn.Module` that may also learn.
 
-    # Whether `forward` takes uint8 images as they are. Otherwise a chain gives it floats in 0-1.
-    takes_uint8: ClassVar[bool] = False
-    # Whether what it learns depends on who is in the training set, so that a fold must fit it again.
-    refit_in_folds: ClassVar[bool] = False
-    # The size of its temporaries beside its input's, if large: batches then shrink to stay in the cache.
-    expansion: ClassVar[int] = 0
-    # In a fold, a count that the smaller training set cannot give is lowered and not refused.
+    A subclass writes `forward`, a function of one tensor with a row for each image, and `fit` if it learns. In a
+    Recognizer, the first stage is given (N, C, H, W) floats in 0-1. Each constructor argument is kept in the attribute
+    of the same name, and what is learned goes in the buffers that `learns` declares.
+    """
+
+    # False promises that what `fit` learns says nothing of who is in the set, so that calibration may reuse it.
+    refit_in_folds: ClassVar[bool] = True
+    # Whether `fit` takes an iterable of batches, so that a large set need not be gathered in memory.
+    fits_from_batches: ClassVar[bool] = False
+
+    # Set in a fold, where a count that the smaller training set cannot give is lowered and not refused.
     clamp_to_data = False
     # What a config calls it, for messages.
     name: str | None = None
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # A grid makes hundreds of stages, and nn.Module's checks are slow for plain settings.
-        if type(value) in (int, float, str, bool) and name not in self.__dict__.get("_buffers", ()):
-            self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
-
     def fit(self, x: Any, y: Any = None) -> Self:
+        """Learns from the training rows `x` and their (N,) labels `y`, and returns this stage.
+
+        An override that has a `weights` argument is also given how much each row counts, or None if all count alike.
+        """
         return self
+
+    @classmethod
+    def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[UserError | None]:
+        """Fits each stage to its data, and gives why any of them failed. Override it where one fit can serve many."""
+
+        def fit(stage: Self, own: FeatureSet) -> None:
+            x = own.floats() if cls.fits_from_batches else collect(own.floats())
+            stage.fit(x, own.y, **({"weights": own.weights} if "weights" in parameter_names(cls.fit) else {}))
+
+        return [attempt(fit, stage, own) for stage, own in zip(stages, data, strict=True)]
+
+    @classmethod
+    def transform_together(cls, stages: Sequence[Self], transform: Callable[[Self], FeatureSet]) -> list[FeatureSet]:
+        """The outputs of stages that were fitted together. Override it where one's output holds another's."""
+        return list(map(transform, stages))
+
+    def diagnostics(self, inspection: Inspection) -> Iterable[Diagnostic]:
+        """What the report should show of this fitted stage."""
+        return ()
+
+    # What comes in
+
+    def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(self.checked_input(x), *args, **kwargs)
+
+    def checked_input(self, x: Any) -> Tensor:
+        """A caller's array or tensor, as `forward` takes it."""
+        learned = self.learned_rows()
+        return as_tensor(x, self.device) if learned is None else rows_like(x, learned, type(self).__name__)
+
+    def learned_rows(self) -> Tensor | None:
+        """For a stage that takes (N, D) rows, something learned that has their width, type and device."""
+        return None
+
+    def rows_at_once(self, x: Tensor) -> int:
+        """How many rows of `x` to give `forward` in one batch."""
+        return max(512, rows_per_tile(x.shape[1:].numel(), x.device))
+
+    def output_width(self, x: Tensor) -> int:
+        """How many numbers it makes for each row of `x`, where its settings decide that and could be far too many."""
+        return 0
+
+    def require_room(self, x: Tensor, besides: int = 0) -> None:
+        """Refuses at once if its output for `x`, and some numbers `besides`, would not fit in memory."""
+        require_room(self.name or type(self).__name__, x.device, x.shape[0], self.output_width(x), besides)
+
+    # Settings and state
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The constructor's arguments."""
         return {name: getattr(self, name) for name in parameter_names(type(self).__init__)}
 
     @property
-    def rule(self) -> str | None:
-        """A convention that other programs may not share, for the caption of a grid."""
-        return None
+    def changed_settings(self) -> dict[str, Any]:
+        """Those that are not at their defaults."""
+        parameters = inspect.signature(type(self).__init__).parameters
+        kept = {name: getattr(self, name) for name in parameter_names(type(self).__init__) if hasattr(self, name)}
+        return {name: value for name, value in kept.items() if (value == parameters[name].default) is not True}
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
+        return ", ".join(f"{name}={value!r}" for name, value in self.changed_settings.items())
 
     def clone(self, clamp_to_data: bool = False) -> Self:
         """A stage with the same settings, to be fitted anew."""
         known = all(hasattr(self, name) for name in parameter_names(type(self).__init__))
-        twin = type(self)(**self.settings) if known else copy.deepcopy(self)
+        twin = type(self)(**copy.deepcopy(self.settings)) if known else copy.deepcopy(self)
         twin.clamp_to_data, twin.name = clamp_to_data, self.name
         return twin
 
     def learns(self, *names: str) -> None:
-        """Declares the buffers that `fit` fills."""
+        """Declares the buffers that `fit` fills, so that they are moved and saved."""
         for name in names:
             self._buffers[name] = _NOTHING_YET
 
     @property
     def device(self) -> torch.device:
+        """Where its buffers are."""
         return next((buffer.device for buffer in self._buffers.values() if buffer is not None), torch.device("cpu"))
 
     def limit(self, setting: str, wanted: int, available: int, reason: str) -> int:
+        """A setting's count, if the data can give it. If not, `available` in a fold, and elsewhere an error."""
         if wanted > available and not self.clamp_to_data:
             key = f"{self.name}.{setting}" if self.name else setting
             raise SettingError(f"{key} is {wanted}, but {reason}. Lower it to {available} or less.")
         return min(wanted, available)
-
-    def rows_like(self, x: Any, learned: Tensor) -> Tensor:
-        """`x` as rows of the width, type and device of `learned`."""
-        if not learned.numel():
-            raise UserError(f"This {type(self).__name__} has learned nothing yet. Call fit first.")
-        rows = x if type(x) is Tensor and x.is_cpu and learned.is_cpu else as_tensor(x, learned.device)
-        if rows.dim() > 2:
-            rows = rows.flatten(1)
-        if rows.shape[1:] != learned.shape[-1:]:
-            raise UserError(f"{type(self).__name__} takes (N, {learned.shape[-1]}) rows; got {tuple(rows.shape)}.")
-        return rows.to(learned.device, learned.dtype)
-
-    def centred(self, x: Any, mean: Tensor) -> Tensor:
-        rows = self.rows_like(x, mean)
-        # Pixels have just been copied into floats, and that copy is free to change.
-        return rows.sub_(mean) if type(x) is Tensor and x.dtype == torch.uint8 else rows - mean
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
         # What is learned has the shape and type of the data, which a new stage does not know.
@@ -132,61 +147,13 @@ class Stage(nn.Module):
                 setattr(self, name, nn.Parameter(blank) if isinstance(own, nn.Parameter) else blank)
         super()._load_from_state_dict(state, prefix, *args, **kwargs)
 
-    # The rest is how chains, grids and folds drive a stage.
 
-    def fed(self, x: Tensor) -> Tensor:
-        return x / 255 if x.dtype == torch.uint8 and not self.takes_uint8 else x
+class Augmentation(Stage):
+    """A stage that passes its input on as it is, and in training adds altered copies."""
 
-    def rows_at_once(self, x: Rows) -> int:
-        if isinstance(x, Tensor):
-            width, device = x.shape[1:].numel(), x.device
-            return (
-                rows_per_tile(width * self.expansion, device)
-                if self.expansion
-                else max(512, rows_per_tile(width, device))
-            )
-        return 32 if self.expansion else 4096
+    def forward(self, x: Tensor) -> Tensor:
+        return x
 
-    def transform(self, x: Rows) -> Rows:
-        """`forward` in batches."""
-        return map_rows(lambda batch: self(self.fed(batch)), x, self.rows_at_once(x))
-
-    def training_input(self, data: FeatureSet) -> Rows:
-        if isinstance(data.x, Tensor):
-            return self.fed(data.x)
-        return map_rows(self.fed, data.x, len(data.x))
-
-    def learn(self, data: FeatureSet) -> None:
-        if type(self).fit is not Stage.fit:
-            self.fit(self.training_input(data), data.y)
-
-    def pass_on(self, data: FeatureSet) -> FeatureSet:
-        """What the next stage trains on. Augmentation overrides this."""
-        return replace(data, x=self.transform(data.x))
-
-    def train_on(self, data: FeatureSet, folds: Sequence[Fold], keep_copies: bool = True) -> Iterator[FeatureSet]:
-        """For each fold, learns from its rows and passes on all. Only the fold None changes this stage."""
-        for fold in folds:
-            stage = self.clone(clamp_to_data=True) if self.refit_in_folds and fold is not None else self
-            if self.refit_in_folds or fold is None:
-                stage.learn(data.among(fold))
-            yield stage.pass_on(data if keep_copies else data.without_copies())
-
-    @classmethod
-    def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[FeatureSet | UserError]:
-        """Fits each stage to its data, and gives what it passes on, or why it failed.
-
-        Override it where one fit can serve many settings.
-        """
-        results: list[FeatureSet | UserError] = []
-        for stage, examples in zip(stages, data, strict=True):
-            try:
-                results.append(next(stage.train_on(examples, [None])))
-            except UserError as error:
-                results.append(error)
-        return results
-
-    @classmethod
-    def transform_together(cls, stages: Sequence[Self], x: Rows) -> list[Rows]:
-        """The outputs of stages that `fit_together` fitted to the same data."""
-        return [stage.transform(x) for stage in stages]
+    def augment(self, data: FeatureSet) -> FeatureSet:
+        """What the next stage trains on."""
+        raise NotImplementedError

@@ -32,13 +32,6 @@ class DetectionStatus(IntEnum):
     DAMAGED = 4
 
 
-# Why a picture cannot be learned from.
-LEFT_OUT = {
-    DetectionStatus.SEVERAL: "it has several faces of about one size",
-    DetectionStatus.NONE: "no face was found in it",
-}
-
-
 @dataclass
 class FaceBatch:
     """The faces in N pictures."""

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -23,48 +24,56 @@ BATCH_BYTES = 1 << 24
 
 @dataclass
 class LoadedSet:
+    """Face i is the largest in sample i. Any smaller faces in the samples' photos follow."""
+
     dataset: FaceDataset
     preprocessor: Preprocessor
     status: np.ndarray  # a DetectionStatus for each sample
-    hashes: Tensor
     damage: dict[int, str]
+    photo_of: np.ndarray  # each face's sample
+    hashes: Tensor  # of each face's pixels
     # None with several processes, where each reads what it needs through the cache.
-    pixels: Tensor | PixelFile | None
+    _largest: Tensor | PixelFile | None
+    _smaller: Tensor
 
     @classmethod
     def scan(cls, dataset: FaceDataset, preprocessor: Preprocessor, wanted: np.ndarray | None = None) -> "LoadedSet":
         """Reads the `wanted` samples, or all. Several processes each read a share."""
         count = len(dataset)
-        wanted = np.arange(count) if wanted is None else wanted
         shape = (count, *preprocessor.shape)
-        pixels: Tensor | PixelFile | None = None
+        largest: Tensor | PixelFile | None = None
         if process_count() == 1:
             fits = math.prod(shape) <= dataset.settings.memory_mb << 20
-            pixels = torch.zeros(shape, dtype=torch.uint8) if fits else PixelFile(shape)
-        faces = cls(
-            dataset,
-            preprocessor,
-            np.full(count, DetectionStatus.ONE),
-            torch.zeros(count, dtype=torch.int64),
-            {},
-            pixels,
-        )
+            largest = torch.zeros(shape, dtype=torch.uint8) if fits else PixelFile(shape)
         parts = []
-        for indices in track(faces._batches(shares_of(wanted)[process_rank()]), "Reading images"):
-            reading = dataset.read(indices.tolist(), preprocessor)
-            parts.append((indices, reading.status, content_hashes(reading.pixels).numpy(), reading.damage))
-            if pixels is not None:
-                pixels[indices] = reading.pixels
-        for indices, found, hashes, damage in gather_items(parts):
-            faces.status[indices], faces.hashes[indices] = found, torch.from_numpy(hashes)
-            faces.damage |= {int(indices[place]): reason for place, reason in sorted(damage.items())}
-        return faces
+        share = shares_of(np.arange(count) if wanted is None else wanted)[process_rank()]
+        for indices in track(_batches(share, preprocessor), "Reading images"):
+            batch = dataset.read(indices.tolist(), preprocessor)
+            parts.append((indices, content_hashes(batch.pixels), replace(batch, pixels=batch.pixels[:0].clone())))
+            if largest is not None:
+                largest[indices] = batch.pixels
 
-    def _batches(self, indices: np.ndarray) -> list[np.ndarray]:
-        step = (
-            64 if self.preprocessor.detector else min(2048, max(1, BATCH_BYTES // math.prod(self.preprocessor.shape)))
-        )
-        return [indices[start : start + step] for start in range(0, len(indices), step)]
+        status, hashes = np.full(count, DetectionStatus.ONE), torch.zeros(count, dtype=torch.int64)
+        damage: dict[int, str] = {}
+        photos, faces = list(range(count)), [torch.empty((0, *preprocessor.shape), dtype=torch.uint8)]
+        for indices, own_hashes, batch in gather_items(parts):
+            status[indices], hashes[indices] = batch.status, own_hashes
+            damage |= {int(indices[place]): reason for place, reason in sorted(batch.damage.items())}
+            for place, own in sorted(batch.smaller_faces.items()):
+                photos += [indices[place]] * len(own)
+                faces.append(own)
+        smaller = torch.cat(faces)
+        hashes = torch.cat([hashes, content_hashes(smaller)])
+        return cls(dataset, preprocessor, status, damage, np.array(photos), hashes, largest, smaller)
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """Each face's class: that of its photo."""
+        return np.array(self.dataset.targets)[self.photo_of]
+
+    def all_in(self, samples: np.ndarray) -> np.ndarray:
+        """The indices of all the faces in these samples."""
+        return np.flatnonzero(np.isin(self.photo_of, samples))
 
     def damage_list(self) -> list[str]:
         return [f"{self.dataset.samples[index].source}: {reason}" for index, reason in self.damage.items()]
@@ -78,17 +87,27 @@ class LoadedSet:
         return [self.dataset.samples[index].source for index in indices]
 
     def load(self, indices: np.ndarray) -> Tensor:
-        if self.pixels is not None:
-            return self.pixels[indices]
-        return self.dataset.read(indices.tolist(), self.preprocessor).pixels
+        """The (N, C, H, W) uint8 faces at these indices, of which any smaller faces' come last."""
+        count = len(self.dataset)
+        samples, smaller = indices[indices < count], indices[indices >= count] - count
+        if self._largest is None:
+            largest = self.dataset.read(samples.tolist(), self.preprocessor).pixels
+        else:
+            largest = self._largest[samples]
+        return torch.cat([largest, self._smaller[smaller]]) if len(smaller) else largest
 
     def rows(self, indices: np.ndarray, device: torch.device, alter: Callable[[Tensor], Tensor] = lambda x: x) -> Rows:
         """The images on `device`: at once if they fit in memory, and otherwise as a stream."""
-        if isinstance(self.pixels, Tensor) or len(indices) < process_count():
+        if isinstance(self._largest, Tensor) or len(indices) < process_count():
             return upload(alter(self.load(indices)), device)
 
         def read() -> Iterator[Tensor]:
-            for batch in track(self._batches(shares_of(indices)[process_rank()]), "Streaming images"):
+            for batch in track(_batches(shares_of(indices)[process_rank()], self.preprocessor), "Streaming images"):
                 yield upload(alter(self.load(batch)), device)
 
         return Stream(read, len(indices), tuple(map(len, shares_of(indices))))
+
+
+def _batches(indices: np.ndarray, preprocessor: Preprocessor) -> list[np.ndarray]:
+    step = 64 if preprocessor.detector else min(2048, max(1, BATCH_BYTES // math.prod(preprocessor.shape)))
+    return [indices[start : start + step] for start in range(0, len(indices), step)]

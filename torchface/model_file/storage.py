@@ -16,9 +16,12 @@ import torch
 from torch import Tensor
 
 from torchface.errors import UserError
+from torchface.model_file.migration import from_format_1
 
 FILE_NAME = "model.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The folders in which a run's files wait until all are written.
+STAGING_PREFIX = ".torchface-partial-"
 
 
 def locate(run: str | Path) -> Path:
@@ -69,11 +72,23 @@ def read(run: str | Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
                 )
             # Copies, or the file would stay mapped and could not be replaced on Windows.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            return tensors, json.loads(metadata["settings"])
+        settings = json.loads(metadata["settings"])
+        if version == 1:
+            from_format_1(tensors, settings)
+        return tensors, settings
     except UserError:
         raise
-    except (safetensors.SafetensorError, KeyError, ValueError, RecursionError):
+    except (safetensors.SafetensorError, LookupError, ValueError, TypeError, AttributeError, RuntimeError):
         raise damaged(path) from None
+
+
+def enrolled_names(run: str | Path) -> list[Any]:
+    """The people who have had faces enrolled in a model. Nobody, if there is no model that can be read."""
+    try:
+        _, settings = read(run)
+        return [settings["names"][int(column)] for column in settings["calibration"]["allowances"]]
+    except (UserError, LookupError, TypeError):
+        return []
 
 
 def damaged(path: Path) -> UserError:
@@ -93,8 +108,16 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
+def remove_staged(folder: Path) -> None:
+    """Removes what killed runs have left. A run that is still under way fails, and the model here stays whole."""
+    for leftover in folder.glob(f"{STAGING_PREFIX}*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
 @contextmanager
 def editing(run: str | Path) -> Iterator[Path]:
+    """The model file, locked, and with no partial copy of it beside it."""
     path = _existing(run)
     with locked(path):
+        remove_staged(path.parent)
         yield path

@@ -7,14 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchface.detection.cascade import MARGIN
 from torchface.ops.devices import generator
-from torchface.ops.filters import blur, local_contrast, pool, similarity, warp
+from torchface.ops.filters import blur, grey, local_contrast, pool, similarity, warp
 from torchface.ops.products import gram
-from torchface.ops.streams import collect, select_rows
 from torchface.stages.imaging import ImageStage
-from torchface.stages.inputs import as_tensor
-from torchface.stages.stage import FeatureSet
 
 SIDE = 32
 SAMPLE = 256  # faces that it learns from, and decoys of each kind
@@ -27,28 +23,25 @@ LENIENT_BAR = -0.6
 
 
 class FaceGate(ImageStage):
-    """A linear support vector machine on edges: the training faces against decoys. `forward` gives booleans.
+    """A linear support vector machine on edges: the training faces against decoys.
 
-    The decoys are noise, blocks, and the same faces turned over, blurred or seen too close.
+    (N, C, H, W) -> (N,) face-likeness, which is 0 at the bar. The decoys are noise, blocks, and the same faces turned
+    over, blurred or seen too close. `face_share` is the part of a detector's crop that the face takes up.
     """
 
-    expansion = 2
     weight: Tensor
 
-    def __init__(self, detected: bool = False) -> None:
-        """`detected` says that the images are a detector's cut-outs, with a margin around the face."""
+    def __init__(self, face_share: float = 1.0) -> None:
         super().__init__()
-        self.detected = detected
+        self.face_share = face_share
         self.learns("weight")
 
-    def learn(self, data: FeatureSet) -> None:
-        count = len(data.y)
-        self.fit(collect(select_rows(data.x, torch.arange(count) % -(-count // SAMPLE) == 0)))
-        # A few people show little of how faces vary, so the fewer they are, the lower the bar.
-        self.weight[-1] += 0.9 / max(int(data.y.max()) + 1, count / 20) ** 0.75
+    def rows_at_once(self, x: Tensor) -> int:
+        return 4 * super().rows_at_once(x)
 
     def fit(self, x: Any, y: Any = None) -> Self:
-        faces = self._small(as_tensor(x, self.device))
+        """`x` is a sample of the training faces, and `y` the labels of them all."""
+        faces = self._small(self.checked_input(x))
         faces = faces[torch.arange(SAMPLE, device=faces.device) * len(faces) // SAMPLE]
         random = generator(0)
         stretch, turn, across, down = (torch.rand((4, SAMPLE), generator=random, dtype=torch.float32) - 0.5).to(faces)
@@ -62,24 +55,23 @@ class FaceGate(ImageStage):
             normal.diagonal().add_(RIDGE)
             self.weight = torch.cholesky_solve(rows.T @ short, torch.linalg.cholesky_ex(normal).L)[:, 0]
             short = (rows @ self.weight < 1).to(rows.dtype)[:, None]
+        # A few people show little of how faces vary, so the fewer they are, the lower the bar.
+        self.weight[-1] += 0.9 / max(len(set(y)), len(y) / 20) ** 0.75
         return self
 
     def _small(self, x: Tensor) -> Tensor:
-        if self.detected:
-            top, left = (round(side * (1 - 1 / MARGIN) / 2) for side in x.shape[2:])
-            x = x[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
-        return F.interpolate(self.grey_images(x), (SIDE, SIDE), mode="bilinear", antialias=True)
+        top, left = (round(side * (1 - self.face_share) / 2) for side in x.shape[2:])
+        x = x[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
+        return F.interpolate(grey(x), (SIDE, SIDE), mode="bilinear", antialias=True)
 
-    def forward(self, x: Tensor, lenient: bool = False) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         small = self._small(x)
-        has_contrast = small.flatten(1).std(1) > MIN_CONTRAST
-        bar = LENIENT_BAR if lenient or self.detected else 0
-        return has_contrast & (_describe(small) @ self.weight > bar) if self.weight.numel() else has_contrast
+        likeness = _describe(small) @ self.weight if self.weight.numel() else torch.ones_like(small[:, 0, 0, 0])
+        return likeness.masked_fill(small.flatten(1).std(1) <= MIN_CONTRAST, -torch.inf)
 
-    def admit(self, x: Tensor) -> None:
-        """Lowers the bar, if need be, so that faces like these pass."""
-        if self.weight.numel() and not self.detected:
-            self.weight[-1] += (0.2 - (_describe(self._small(x)) @ self.weight).median()).clamp(min=0)
+    def shortfall(self, x: Tensor) -> float:
+        """How far the bar must come down for faces like these to pass with room to spare."""
+        return 0.2 - float(self(x).median())
 
 
 def _describe(x: Tensor) -> Tensor:

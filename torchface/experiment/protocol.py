@@ -1,0 +1,104 @@
+"""A config's data, read and split: which images are the gallery, and which the probes."""
+
+import random
+from functools import partial
+
+import numpy as np
+import torch
+
+from torchface.config.schema import Config
+from torchface.data.images.distortion import Distortion
+from torchface.data.images.loading import DetectionStatus
+from torchface.data.images.preprocessor import Preprocessor
+from torchface.data.sets.dataset import FaceDataset
+from torchface.data.sets.loaded import LoadedSet
+from torchface.data.splits.protocols import Split, k_folds, make_splits
+from torchface.errors import UserError, some
+from torchface.recognizer.subjects import choose_subjects
+from torchface.stages.chain import Chain
+from torchface.stages.feature_set import FeatureSet
+
+ESTIMATE_FOLDS = 5
+# An estimate takes no further folds once it has tested this many images.
+ESTIMATE_IMAGES = 1000
+
+
+class Protocol:
+    """It rests on the config's `data`, `image`, `split` and `seed` alone, so any method can be run on it."""
+
+    def __init__(self, config: Config, device: torch.device, dataset: FaceDataset | None = None) -> None:
+        self.config, self.device = config, device
+        self.dataset = FaceDataset(**dict(config.data)) if dataset is None else dataset
+        declared = make_splits(self.dataset, config.split, config.seed)
+        sides = [side for split in declared for side in (split.train, split.test, split.strangers)]
+        wanted = np.unique(np.concatenate(sides)) if declared else np.arange(len(self.dataset))
+        sized_on = declared[0].train if declared else wanted
+        preprocessor = self.dataset.sized(Preprocessor(config.image).to(device), sized_on.tolist())
+        self.faces = LoadedSet.scan(self.dataset, preprocessor, wanted)
+        self.faces.refuse_damage()
+
+        self.used = wanted[self.faces.status[wanted] != DetectionStatus.DAMAGED]
+        self.splits = [self._usable(split) for split in declared] or self._estimate_folds()
+        self.is_estimate = not declared
+        # With one split, its model is the one saved. Otherwise the splits only measure, and the model learns from all.
+        self.is_single = len(declared) == 1
+        self.clamp_to_data = not declared or bool(config.split and (config.split.folds or config.split.leave_one_out))
+        self.saved_training = declared[0].train if self.is_single else wanted
+        self._remembered: dict[object, FeatureSet] = {}
+
+    def _usable(self, split: Split) -> Split:
+        split = Split(*(np.intersect1d(side, self.used) for side in (split.train, split.test, split.strangers)))
+        if not (len(self.with_faces(split.train)) and len(split.test)):
+            raise UserError(
+                "A side of the split has no usable images. `torchface check` lists what is wrong with them."
+            )
+        trained, tested = (np.unique(self.faces.targets[side]) for side in (split.train, split.test))
+        if not len(np.intersect1d(trained, tested)):
+            names = [some((self.dataset.classes[index] for index in side), 3) for side in (tested, trained)]
+            raise UserError(
+                f"Nobody in the test set ({names[0]}) is in the training set ({names[1]}), so nobody could be "
+                "recognised. Give each person images on both sides, under the same name."
+            )
+        return split
+
+    def _estimate_folds(self) -> list[Split]:
+        clear = self.used[self.faces.status[self.used] <= DetectionStatus.ONE_LARGEST]
+        if len(np.unique(self.faces.targets[clear])) < 2:
+            return []
+        folds = k_folds(self.dataset, ESTIMATE_FOLDS, random.Random(self.config.seed), clear)
+        tested = np.cumsum([len(fold.test) for fold in folds])
+        return folds[: np.searchsorted(tested, ESTIMATE_IMAGES) + 1]
+
+    def with_faces(self, images: np.ndarray) -> np.ndarray:
+        return images[self.faces.status[images] < DetectionStatus.NONE]
+
+    def gallery(self, train: np.ndarray, features: Chain) -> tuple[FeatureSet, np.ndarray]:
+        """The faces to learn from in these images, and their indices. `features` help to tell whose face is whose."""
+        indices = self.faces.all_in(self.with_faces(np.intersect1d(train, self.used)))
+        data = self.images(indices)
+        if self.faces.preprocessor.detector and len(indices):
+            photos, samples = self.faces.photo_of[indices], self.dataset.samples
+            chosen = choose_subjects(data, photos, self.faces.status, features, lambda photo: samples[photo].source)
+            data, indices = data.subset(chosen), indices[chosen]
+        return data, indices
+
+    def require_everyone(self, gallery: FeatureSet) -> None:
+        """Refuses a saved model that would lack someone in silence."""
+        faceless = np.setdiff1d(self.faces.targets[np.intersect1d(self.saved_training, self.used)], gallery.labels)
+        if (len(faceless) and self.config.data.classes == "people") or not len(gallery):
+            names = some(self.dataset.classes[index] for index in faceless) or "anyone"
+            raise UserError(f"No training photo of {names} shows one clear face. Add one, or leave them out.")
+
+    def images(self, indices: np.ndarray, distortion: Distortion | None = None) -> FeatureSet:
+        """The faces at these rising indices, as a part of a set that is kept, so that work on it can be shared."""
+        distortion = distortion or Distortion()
+        whole = self.faces.all_in(self.used)
+        if self.is_single:  # its sides share no image, and only the training side needs copies
+            (split,) = self.splits
+            sides = (self.faces.all_in(side) for side in (split.train, split.test, split.strangers))
+            whole = next((side for side in sides if np.isin(indices, side).all()), whole)
+        if (key := (repr(distortion), whole[:1].tobytes(), len(whole))) not in self._remembered:
+            rows = self.faces.rows(whole, self.device, partial(distortion.apply, seed=self.config.seed))
+            self._remembered[key] = FeatureSet.of(rows, self.faces.targets[whole], self.device)
+        data = self._remembered[key]
+        return data if len(indices) == len(whole) else data.subset(np.searchsorted(whole, indices))

@@ -1,0 +1,1 @@
+"""Score records, and the rates and curves that follow from them."""

@@ -1,0 +1,36 @@
+"""Rates of identification, with their uncertainty."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchface.metrics.predictions import Predictions
+
+
+def wilson_interval(share: float, count: int) -> tuple[float, float]:
+    """The 95% interval for a share of independent trials."""
+    z2 = 1.959964**2 / count
+    half = math.sqrt(z2 * (share * (1 - share) + z2 / 4))
+    return max(0.0, (share + z2 / 2 - half) / (1 + z2)), min(1.0, (share + z2 / 2 + half) / (1 + z2))
+
+
+@dataclass
+class OpenSet:
+    """Identification among strangers."""
+
+    asked: float | None
+    false_accept_rate: float  # FPIR: strangers' faces that were given a name
+    identification_rate: float  # DIR: known faces that were both accepted and named rightly
+    stranger_count: int
+    curve: np.ndarray  # both rates at every threshold: (points, 2), false accepts first
+
+    @classmethod
+    def of(cls, known: Predictions, strangers: Predictions, asked: float | None) -> "OpenSet":
+        genuine = np.sort(known.score[known.correct & (known.reason != "no_face")])
+        impostor = np.sort(strangers.score[strangers.reason != "no_face"])[::-1]
+        # Just above each impostor's score, all the higher ones are let in.
+        passed = len(genuine) - np.searchsorted(genuine, np.append(impostor, -np.inf), side="right")
+        curve = np.stack([np.arange(len(passed)) / len(strangers), passed / len(known)], axis=1)
+        reached = float((strangers.reason == "").mean()), float(known.identified.mean())
+        return cls(asked, *reached, len(strangers), curve)

@@ -1,0 +1,1 @@
+"""The model file: its storage, and the migration of older formats."""

@@ -1,0 +1,162 @@
+"""From a picture to a name: detect, embed, compare, decide."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torchface.calibration.calibration import Calibration
+from torchface.calibration.decision import Match, top_two
+from torchface.data.images.decoding import DamagedImageError
+from torchface.data.images.preprocessor import FaceCrop, Preprocessor
+from torchface.detection.detector import Box
+from torchface.errors import UserError, some
+from torchface.ops.devices import upload
+from torchface.recognizer.inputs import Label, as_faces, as_pictures, picture_name
+from torchface.recognizer.provenance import Provenance
+from torchface.stages.chain import Chain
+from torchface.stages.classifier import Classifier
+from torchface.stages.executor import run
+
+PICTURES_AT_ONCE = 256
+
+
+class Pipeline(nn.Module):
+    """The parts of a recognizer, in the order that a picture meets them, and all that it answers with them."""
+
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        features: Iterable[nn.Module],
+        classifier: Classifier,
+        calibration: Calibration,
+    ) -> None:
+        super().__init__()
+        self.preprocessor = preprocessor  # picture -> faces
+        self.features = Chain(features)  # face -> embedding
+        self.classifier = classifier  # embedding -> a score for each name
+        self.calibration = calibration  # scores -> a name, or why not
+        self.names: list[Label] = []  # by column
+        self.provenance = Provenance()
+
+    def identify(self, images: Any) -> list[Match]:
+        """A Match for each face, largest first, and one with the reason "no_face" for a picture that has none.
+
+        `images` is an (N, H, W) array, or a list of arrays, PIL images or paths. Floats lie in 0-1.
+        """
+        return [match for first, faces in self._faces_in(images) for match in self.identify_faces(faces, first)]
+
+    def _faces_in(self, images: Any) -> Iterator[tuple[int, list[list[FaceCrop]]]]:
+        """Runs of pictures: the index of the first, and the faces in each."""
+        self._require_fitted()
+        pictures = as_pictures(images)
+        for first in range(0, len(pictures), PICTURES_AT_ONCE):
+            found: list[Any] = self.preprocessor(pictures[first : first + PICTURES_AT_ONCE])
+            damaged = [(index, own) for index, own in enumerate(found, first) if isinstance(own, DamagedImageError)]
+            if damaged:
+                raise UserError(f"Cannot read {some(f'{picture_name(pictures, i)}: {why}' for i, why in damaged)}.")
+            yield first, found
+
+    def identify_faces(self, by_picture: Sequence[Sequence[FaceCrop]], first: int = 0) -> list[Match]:
+        """`identify`, for faces that are already cut out. The pictures are numbered from `first`."""
+        places = [(index, face.box) for index, faces in enumerate(by_picture, first) for face in faces]
+        scores, are_faces = self.score([face for faces in by_picture for face in faces])
+        seen = [match for match, is_face in zip(self.decide(scores, places), are_faces, strict=True) if is_face]
+        empty = set(range(first, first + len(by_picture))) - {match.image for match in seen}
+        return sorted(seen + [Match(None, None, "no_face", index) for index in empty], key=lambda match: match.image)
+
+    @torch.no_grad()
+    def score(self, faces: Sequence[FaceCrop]) -> tuple[Tensor, list[bool]]:
+        """The faces' (N, classes) scores, and whether each looks like a face at all."""
+        if not faces:
+            return torch.empty((0, len(self.names))), []
+        pixels = self._stacked(faces)
+        return self(pixels), self.calibration.are_faces(pixels).tolist()
+
+    def forward(self, faces: Tensor) -> Tensor:
+        """(N, classes) scores, in the order of `names`, for (N, C, H, W) faces of the model's size.
+
+        The faces are uint8, or floats in 0-1.
+        """
+        return run(self.classifier, self.features(upload(as_faces(faces), self.device)))
+
+    def decide(self, scores: Tensor, places: Sequence[tuple[int, Box | None]]) -> list[Match]:
+        """A Match for each row of scores. `places` has each face's picture and box."""
+        columns, best, leads = (part.tolist() for part in top_two(scores))
+        reasons = self.calibration.reasons(len(self.names), columns, best, leads)
+        return [
+            Match(None if reason else self.names[column], score, reason, *place, self.names[column])
+            for column, score, reason, place in zip(columns, best, reasons, places, strict=True)
+        ]
+
+    # The same steps, stopping earlier
+
+    @torch.no_grad()
+    def predict(self, images: Any) -> list[Any]:
+        """The best label for each image's largest face, or None where there is no face. Nobody is rejected."""
+        labels: list[Any] = []
+        for pixels, has_face in self._largest_faces(images):
+            columns = iter(self.classifier.best_columns(self.features(pixels)).tolist() if len(pixels) else ())
+            labels += [self.names[next(columns)] if found else None for found in has_face]
+        return labels
+
+    @torch.no_grad()
+    def embed(self, images: Any) -> Tensor:
+        """The (N, D) embedding of each image's largest face: what the classifier compares. Takes what `predict` takes.
+
+        An image without a face is an error.
+        """
+        pictures, parts, done = as_pictures(images), [], 0
+        for pixels, has_face in self._largest_faces(pictures):
+            if missing := [picture_name(pictures, index) for index, found in enumerate(has_face, done) if not found]:
+                raise UserError(f"No face was found in {some(missing)}.")
+            parts.append(self.features(pixels).flatten(1))
+            done += len(has_face)
+        return torch.cat(parts) if parts else self.features(self.blank_face()).flatten(1)[:0]
+
+    def _largest_faces(self, images: Any) -> Iterator[tuple[Tensor, list[bool]]]:
+        """Runs of pictures: the pixels of their largest faces, and which of them have one."""
+        self._require_fitted()
+        pictures = as_pictures(images)
+        if (pixels := self.preprocessor.ready(pictures)) is not None:
+            for first in range(0, len(pixels), step := 8 * PICTURES_AT_ONCE):
+                yield upload(part := pixels[first : first + step], self.device), [True] * len(part)
+            return
+        for _, by_picture in self._faces_in(pictures):
+            yield self._stacked([faces[0] for faces in by_picture if faces]), list(map(bool, by_picture))
+
+    def _stacked(self, faces: Sequence[FaceCrop]) -> Tensor:
+        pixels = np.array([face.pixels for face in faces], np.uint8).reshape(-1, *self.preprocessor.shape)
+        return upload(torch.from_numpy(pixels), self.device)
+
+    def blank_face(self) -> Tensor:
+        """A black (1, C, H, W) input."""
+        return torch.zeros((1, *self.preprocessor.shape), dtype=torch.uint8, device=self.device)
+
+    # State
+
+    @property
+    def device(self) -> torch.device:
+        """Where it computes."""
+        return self.calibration.gate.device
+
+    @property
+    def threshold(self) -> float:
+        """The least score that earns a name. That of a person who was enrolled later may be higher."""
+        return self.calibration.threshold(len(self.names))
+
+    @property
+    def people(self) -> bool:
+        """Whether the classes are people, and not groups."""
+        return self.calibration.people
+
+    @property
+    def stages(self) -> Chain:
+        """The features and then the classifier."""
+        return Chain([*self.features, self.classifier])
+
+    def _require_fitted(self) -> None:
+        if not self.names:
+            raise UserError("This Recognizer has learned nothing yet. Call fit first.")

@@ -1,0 +1,131 @@
+"""Which face in a labelled photo is the person's: the one that fits their other photos."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchface.calibration.tail import robust_spread
+from torchface.data.images.loading import DetectionStatus, FaceBatch, load_faces
+from torchface.data.images.preprocessor import Preprocessor
+from torchface.errors import UserError, notify, some
+from torchface.ops.devices import upload
+from torchface.ops.streams import collect
+from torchface.recognizer.inputs import picture_name
+from torchface.stages import executor
+from torchface.stages.chain import Chain
+from torchface.stages.feature_set import FeatureSet
+
+# A person's photos are compared with this many of their others, and with this many faces of other people.
+MAX_COMPARED = 200
+# A photo is called a misfit only if the person's others are this many deviations closer than strangers are.
+CLEAR_SEPARATION = 4
+
+
+def subjects_in(
+    pictures: Any,
+    labels: np.ndarray,
+    preprocessor: Preprocessor,
+    features: Chain,
+    device: torch.device,
+    fitted: bool = False,
+) -> tuple[FeatureSet, Tensor]:
+    """The subject of each of a caller's pictures that clearly has one, and those faces' pixels."""
+    if (pixels := preprocessor.ready(pictures)) is not None:
+        return FeatureSet.of(upload(pixels, device), labels, device), pixels
+    batch = load_faces(pictures, preprocessor)
+    if batch.damage:
+        problems = (f"{picture_name(pictures, index)}: {reason}" for index, reason in sorted(batch.damage.items()))
+        raise UserError(f"Cannot read {some(problems)}.")
+    if faceless := np.flatnonzero(batch.status == DetectionStatus.NONE).tolist():
+        notify("These photos are left out, as no face was found in them", (picture_name(pictures, i) for i in faceless))
+    pixels, photos = _all_faces(batch)
+    data = FeatureSet.of(upload(pixels, device), labels[photos], device)
+    if not preprocessor.detector or not len(data):
+        return data, pixels
+    chosen = choose_subjects(data, photos, batch.status, features, lambda photo: picture_name(pictures, photo), fitted)
+    return data.subset(chosen), pixels[chosen]
+
+
+def _all_faces(batch: FaceBatch) -> tuple[Tensor, np.ndarray]:
+    found = np.flatnonzero(batch.status < DetectionStatus.NONE)
+    photos = [found, *(np.full(len(faces), photo) for photo, faces in batch.smaller_faces.items())]
+    return torch.cat([batch.pixels[found], *batch.smaller_faces.values()]), np.concatenate(photos)
+
+
+def choose_subjects(
+    faces: FeatureSet,
+    photos: np.ndarray,
+    status: np.ndarray,
+    features: Chain,
+    name_of: Callable[[int], str],
+    fitted: bool = False,
+) -> np.ndarray:
+    """The rising indices of the `faces` to learn from, at most one from each photo. The user is told of the rest.
+
+    `photos` has each face's photo, whose largest face comes first, and `status` each photo's DetectionStatus.
+    """
+    if len(np.unique(photos)) == len(photos) and executor.depends_on_people(features) and not fitted:
+        return np.arange(len(photos))  # features would have to be fitted twice, with no face to choose
+    embeddings = _embeddings(faces, features, fitted)
+    chosen, smaller, unclear, misfits = [], [], [], []
+    for label in faces.classes:
+        own = np.flatnonzero(faces.labels == label)
+        fit, is_clear = _fits(embeddings, own, photos[own], np.flatnonzero(faces.labels != label))
+        for photo in np.unique(photos[own]).tolist():
+            candidates = np.flatnonzero(photos[own] == photo)
+            best, *others = candidates[np.argsort(-fit[candidates], stable=True)]
+            if not others or fit[best] - fit[others[0]] < 0.5:  # no face fits plainly better, so size decides
+                if status[photo] == DetectionStatus.SEVERAL:
+                    unclear.append(photo)
+                    continue
+                best = best if fit[best] - fit[candidates[0]] >= 0.5 else candidates[0]
+            if is_clear and fit[best] < 0.25:
+                misfits.append(photo)
+                continue
+            chosen.append(own[best])
+            if best != candidates[0]:
+                smaller.append(photo)
+    for sentence, listed in [
+        ("In these photos a smaller face was learned from, as it fits the person's other photos", smaller),
+        ("These photos are left out, as they have several faces of about one size and none fits best", unclear),
+        ("These photos are left out, as no face in them fits the person's other photos", misfits),
+    ]:
+        if listed:
+            notify(sentence, map(name_of, listed))
+    return np.sort(np.array(chosen, dtype=int))
+
+
+def _embeddings(faces: FeatureSet, features: Chain, fitted: bool) -> Tensor:
+    if not fitted:
+        # The labels are in doubt, so each face is taken for a person of its own.
+        features = executor.unfitted(features, clamp_to_data=True)
+        executor.fit(features, faces.relabelled(np.arange(len(faces))))
+    return collect(executor.transform(features, faces).floats()).flatten(1)
+
+
+def _fits(embeddings: Tensor, own: np.ndarray, photos: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, bool]:
+    """How well each of a person's faces fits their other photos: 1 as well as is usual, and 0 as a stranger would.
+
+    Also whether these features keep the two clearly apart.
+    """
+
+    def distances(indices: np.ndarray) -> np.ndarray:
+        return torch.cdist(embeddings[own], embeddings[indices]).square().cpu().numpy()
+
+    compared = np.unique(photos)[:MAX_COMPARED]
+    apart = distances(own[in_use := np.isin(photos, compared)])
+    # Two faces in one photo are surely two people.
+    together = (photos[:, None] == photos[in_use]) & (own[:, None] != own[in_use])
+    strangers = np.concatenate([apart[together], distances(others[:: len(others) // MAX_COMPARED + 1]).ravel()])
+    if len(compared) < 2 or not len(strangers):
+        return np.ones(len(own)), False
+    by_photo = np.stack([apart[:, photos[in_use] == photo].min(1) for photo in compared], axis=1)
+    costs = np.nanmedian(np.where(photos[:, None] == compared, np.nan, by_photo), axis=1)
+    gap = np.median(strangers) - np.median([costs[photos == photo].min() for photo in compared])
+    if gap <= 0:
+        return np.ones(len(own)), False
+    is_clear = len(compared) > 2 and len(strangers) > 2 and gap > CLEAR_SEPARATION * robust_spread(strangers)
+    return (np.median(strangers) - costs) / gap, bool(is_clear)
