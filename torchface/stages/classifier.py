@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.errors import UserError
@@ -19,6 +20,7 @@ class Classifier(Stage):
     """
 
     classes: Tensor  # the label that each column of scores stands for
+    metric = "cosine"  # by which two embeddings are compared: or "euclidean", or "manhattan"
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,6 +51,19 @@ class Classifier(Stage):
     def best_columns_together(cls, stages: Sequence[Self], x: Tensor) -> list[Tensor]:
         """`best_columns` of classifiers that were fitted together. Override it where one search can serve many."""
         return [stage.best_columns(x) for stage in stages]
+
+    def similarities(self, a: Tensor, b: Tensor) -> Tensor:
+        """How alike embeddings are, apart from any gallery: (..., N, D), (..., M, D) -> (..., N, M).
+
+        It is the cosine, or minus the distance if the classifier has that for its `metric`.
+        """
+        if self.metric == "cosine":
+            return F.normalize(a, dim=-1) @ F.normalize(b, dim=-1).mT
+        return -torch.cdist(a.double(), b.double(), 1 if self.metric == "manhattan" else 2).to(a.dtype)
+
+    def pair_scores(self, a: Tensor, b: Tensor) -> Tensor:
+        """The similarity of each row of `a` with the same row of `b`: (N, D), (N, D) -> (N,)."""
+        return self.similarities(a[:, None], b[:, None]).flatten()
 
     @property
     def convention(self) -> str | None:
