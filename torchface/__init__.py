@@ -31,6 +31,7 @@ _HOMES = {
     "WCCN": "features.wccn",
     "evaluate": "experiment.evaluation",
     "identify_video": "video",
+    "register": "config.plugins",
     "run_experiment": "experiment.run",
     "write_run": "report.run_folder",
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 import typer
 
 from torchface.cli import inspecting, people, training
+from torchface.cli.options import with_plugins
 from torchface.cli.terminal import reporting
 
 app = typer.Typer(
@@ -28,7 +29,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "cache": inspecting.cache,
 }
 for _name, _command in COMMANDS.items():
-    app.command(_name)(_command)
+    app.command(_name)(with_plugins(_command))
 
 
 def main(command: str | None = None) -> None:
@@ -38,5 +39,5 @@ def main(command: str | None = None) -> None:
             app(prog_name="torchface")
         else:
             single = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-            single.command()(COMMANDS[command])
+            single.command()(with_plugins(COMMANDS[command]))
             single(prog_name=f"python {Path(sys.argv[0]).name}")

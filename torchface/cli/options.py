@@ -1,5 +1,8 @@
 """The options that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +14,33 @@ Device = Annotated[str, Option(metavar="auto|cpu|cuda|cuda:N", help="Where to co
 Model = Annotated[Path, Option(metavar="RUN", help="A run folder, or its model file.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. By default, a new folder under runs/.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace torchface's own files in --out, on success.")]
+Plugins = Annotated[
+    list[Path] | None, Option(metavar="FILE.py", help="Run this file first, for the stages it registers. Repeatable.")
+]
 Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")]
 SkipDamaged = Annotated[bool, Option("--skip-damaged", help="Go on without the images that cannot be read.")]
 
 # Their values are taken as typed, since YAML would read a colon, a bracket or a hash in them.
 _VERBATIM = ("data.path", "data.pattern", "split.train_list", "split.test_list")
+
+
+def with_plugins(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with `--plugin` added, if it takes a `config` or a `model`."""
+    signature = inspect.signature(command)
+    if signature.parameters.keys().isdisjoint({"config", "model"}):
+        return command
+
+    @functools.wraps(command)
+    def run(plugin: list[Path] | None = None, **arguments: Any) -> None:
+        from torchface.config.plugins import load_file
+
+        for file in plugin or []:
+            load_file(file)
+        command(**arguments)
+
+    option = inspect.Parameter("plugin", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Plugins)
+    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), option])  # type: ignore[attr-defined]
+    return run
 
 
 def overrides(settings: list[str] | None, data: str | None = None, skip_damaged: bool = False) -> dict[str, Any]:

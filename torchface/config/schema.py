@@ -12,7 +12,6 @@ from pydantic import Field
 
 from torchface.calibration.settings import RejectSettings
 from torchface.config import specs, yaml_text
-from torchface.config.registry import CLASSIFIERS
 from torchface.config.specs import Spec
 from torchface.data.images.distortion import Distortion
 from torchface.data.images.preprocessor import ImageSettings
@@ -184,7 +183,7 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
 def _in_full(key: str, value: Any) -> Any:
     if key == "features":
         return specs.normalise_chain(value, key)
-    return specs.normalise(value, CLASSIFIERS, key) if key == "classifier" else value
+    return specs.normalise(value, "classifier", key) if key == "classifier" else value
 
 
 def _assign_to_stages(values: dict[str, Any], name: str, setting: str, value: Any) -> None:

@@ -73,7 +73,7 @@ def _configured(
         source = source.model_dump(exclude_defaults=True)
     if recognizer is None:
         return load_config(source, overrides), []
-    (*features, classifier), modules = specs.describe_chain(recognizer.stages)
+    (*features, classifier), modules = specs.describe_chain(recognizer.stages, keep_weights=True)
     reject = recognizer.calibration.settings
     own = {"features": features, "classifier": classifier, "reject": reject and reject.model_dump()}
     if image := recognizer.image.model_dump(exclude_defaults=True):

@@ -19,12 +19,13 @@ from torchface.stages.feature_set import FeatureSet
 from torchface.stages.inputs import as_tensor, rows_like
 
 _NOTHING_YET = torch.empty(0)
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
 @cache
 def parameter_names(method: Callable[..., Any]) -> tuple[str, ...]:
     parameters = list(inspect.signature(method).parameters.values())[1:]
-    return tuple(parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD)
+    return tuple(parameter.name for parameter in parameters if parameter.kind in _NAMED)
 
 
 class Stage(nn.Module):
@@ -44,6 +45,9 @@ class Stage(nn.Module):
     clamp_to_data = False
     # What a config calls it, for messages.
     name: str | None = None
+    # Set when a stage of the user's is made from settings, as its class need not keep them.
+    registered_as: str | None = None
+    constructed_with: dict[str, Any] | None = None
 
     def fit(self, x: Any, y: Any = None) -> Self:
         """Learns from the training rows `x` and their (N,) labels `y`, and returns this stage.
@@ -102,7 +106,7 @@ class Stage(nn.Module):
     @property
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments."""
-        return {name: getattr(self, name) for name in parameter_names(type(self).__init__)}
+        return self.constructed_with or {name: getattr(self, name) for name in parameter_names(type(self).__init__)}
 
     @property
     def changed_settings(self) -> dict[str, Any]:
@@ -116,9 +120,10 @@ class Stage(nn.Module):
 
     def clone(self, clamp_to_data: bool = False) -> Self:
         """A stage with the same settings, to be fitted anew."""
-        known = all(hasattr(self, name) for name in parameter_names(type(self).__init__))
+        known = self.constructed_with or all(hasattr(self, name) for name in parameter_names(type(self).__init__))
         twin = type(self)(**copy.deepcopy(self.settings)) if known else copy.deepcopy(self)
         twin.clamp_to_data, twin.name = clamp_to_data, self.name
+        twin.registered_as, twin.constructed_with = self.registered_as, self.constructed_with
         return twin
 
     def learns(self, *names: str) -> None:

@@ -1,0 +1,101 @@
+"""Making a stage of the user's from settings, and reading them back, whether or not its class checks or keeps them."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError
+from torch import nn
+
+from torchface.errors import UserError, suggest
+from torchface.settings import SettingError, checked
+from torchface.stages.chain import Frozen, as_stage
+from torchface.stages.stage import Stage, parameter_names
+
+
+def construct(cls: type[nn.Module], settings: Mapping[str, Any], seed: int = 0) -> Stage:
+    """The class as a stage that remembers its arguments. Any weights that it draws depend on `seed` alone."""
+    arguments = _validated(cls, settings)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            stage = as_stage(cls(**copy.deepcopy(arguments)))
+    except UserError:
+        raise
+    except (TypeError, ValueError, LookupError, AssertionError, ArithmeticError, RuntimeError) as error:
+        raise UserError(f"{cls.__name__} cannot be made with the settings {dict(settings)}: {error}") from error
+    stage.constructed_with = defaults_of(cls) | arguments
+    return stage
+
+
+def defaults_of(cls: type[nn.Module]) -> dict[str, Any]:
+    parameters = inspect.signature(cls.__init__).parameters.values()
+    return {parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty}
+
+
+def unwrapped(stage: Stage) -> nn.Module:
+    """The module that the user wrote."""
+    return stage.module if isinstance(stage, Frozen) else stage
+
+
+def arguments_of(stage: Stage) -> dict[str, Any] | None:
+    """What would make this stage again, or None if it has not kept its arguments under their own names."""
+    module = unwrapped(stage)
+    if stage.constructed_with is not None:
+        return stage.constructed_with
+    names = parameter_names(type(module).__init__)
+    if _takes_any(type(module)) or not all(hasattr(module, name) for name in names):
+        return None
+    return {name: getattr(module, name) for name in names}
+
+
+def plain_settings(stage: Stage) -> dict[str, Any] | None:
+    """Its arguments as YAML and JSON can hold them, or None if they cannot. A default need not be written."""
+    if (arguments := arguments_of(stage)) is None:
+        return None
+    defaults, settings = defaults_of(type(unwrapped(stage))), {}
+    for name, value in arguments.items():
+        try:
+            settings[name] = _plain(value)
+        except TypeError:
+            if value is not defaults.get(name):
+                return None
+    return settings
+
+
+def _plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if type(value) in (list, tuple):
+        return list(map(_plain, value))
+    if type(value) is dict and all(type(key) is str for key in value):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if value is None or type(value) in (bool, int, str) or (type(value) is float and np.isfinite(value)):
+        return value
+    raise TypeError(f"{type(value).__name__} is not a plain value")
+
+
+def _takes_any(cls: type[nn.Module]) -> bool:
+    return cls.__init__ is not nn.Module.__init__ and bool(inspect.getfullargspec(inspect.unwrap(cls.__init__)).varkw)
+
+
+def _validated(cls: type[nn.Module], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, checked against the constructor's annotations as if it were `@checked`."""
+    names, defaults = parameter_names(cls.__init__), defaults_of(cls)
+    if not _takes_any(cls) and (unknown := [key for key in settings if key not in names]):
+        raise SettingError(f"{unknown[0]} is not a setting. {suggest(unknown[0], names)}")
+    # A default may be at odds with its own annotation, as in `rank: int = None`.
+    given = {key: value for key, value in settings.items() if key not in defaults or repr(value) != repr(defaults[key])}
+
+    @functools.wraps(inspect.unwrap(cls.__init__))
+    def keep(_: None, /, **values: Any) -> None:
+        given.update(values)
+
+    try:
+        checked(keep)(None, **given)
+    except (NameError, PydanticUserError, PydanticUndefinedAnnotation):
+        return given  # its annotations cannot be read, so the checks are left to the constructor
+    return given

@@ -1,0 +1,107 @@
+"""The user's own stages by name. They come from `register`, a plugin file or an installed package, and nowhere else."""
+
+import re
+import sys
+import traceback
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from torch import nn
+
+from torchface.config.registry import STAGES
+from torchface.errors import UserError, notify
+from torchface.stages.stage import Stage, parameter_names
+
+ENTRY_POINT_GROUP = "torchface.stages"
+# Stands for a module of the user's that has no name. Its `index` is its place among them.
+OWN_MODULE = "module"
+
+ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
+
+_registered: dict[str, type[nn.Module]] = {}
+
+
+def register(name: str, cls: ModuleClass) -> ModuleClass:
+    """Makes `name` stand for a class of your own in configs, grids and saved models, and returns the class.
+
+    `cls` is a `Stage`, a `Classifier`, or any `nn.Module`, which is frozen. Its constructor's arguments are its
+    settings. Registering a name again replaces its class.
+    """
+    from torchface.config.schema import Config  # which itself looks stages up here
+
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
+        raise UserError(f"A stage's name is made of letters, digits, _ and -, as in two_d_pca; got {name!r}.")
+    if name in (*STAGES, *Config.model_fields, OWN_MODULE):
+        raise UserError(f"{name} already has a meaning in configs. Register yours under another, such as my_{name}.")
+    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
+        raise UserError(f"register takes the class itself, a Stage, Classifier or nn.Module; got {cls!r} for {name}.")
+    if hasattr(cls, "fit") and not issubclass(cls, Stage):
+        raise UserError(f"{cls.__name__} has a fit method that would never be called. Subclass torchface.Stage.")
+    if "name" in parameter_names(cls.__init__):
+        raise UserError(f"{cls.__name__} has an argument called name, which configs use to label a stage. Rename it.")
+    _registered[name] = cls
+    return cls
+
+
+def stage_class(name: str) -> type[nn.Module] | None:
+    """The class that a name stands for. An installed package is imported only when one of its stages is asked for."""
+    if name not in STAGES and name not in _registered and (entry := _entry_points().get(name)):
+        try:
+            register(name, entry.load())
+        except Exception as error:
+            raise UserError(f"The stage {name} cannot be loaded from its package ({entry.value}): {error}") from error
+    return STAGES.get(name) or _registered.get(name)
+
+
+def stage_name(cls: type[nn.Module]) -> str | None:
+    """The name that stands for a class of the user's, if any does."""
+    return next((name for name in (*_registered, *_installed_names(cls.__name__)) if stage_class(name) is cls), None)
+
+
+def own_names() -> list[str]:
+    """The names of all stages that are not built in."""
+    return [name for name in {**_registered, **_entry_points()} if name not in STAGES]
+
+
+def how_to_supply(name: str) -> str:
+    return (
+        f'give the file that has torchface.register("{name}", ...) with --plugin FILE.py, '
+        "run that line first in Python, or install the package that provides it."
+    )
+
+
+def load_file(file: str | Path) -> None:
+    """Runs a Python file for the stages that it registers. It can import the files beside it."""
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
+        raise UserError(f"There is no plugin file {file}.")
+    module = ModuleType(f"torchface_plugin_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # pydantic, dataclasses and pickle look a class's module up there
+    sys.path.append(str(path.parent))
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f" at line {lines[-1]}" if lines else ""
+        raise UserError(f"The plugin {file} failed{place}: {type(error).__name__}: {error}") from error
+    if not _registered:
+        notify(f'The plugin {file} registers no stage. End it with torchface.register("my_stage", MyStage)')
+
+
+def _entry_points() -> dict[str, metadata.EntryPoint]:
+    # Python puts the current folder on its path unasked, and what lies there is not installed.
+    is_run_as_module = getattr(sys.modules["__main__"], "__package__", None) == "torchface" and not sys.flags.safe_path
+    packages = metadata.distributions(path=list(filter(None, sys.path[is_run_as_module:])))
+    entries = [entry for package in packages for entry in package.entry_points.select(group=ENTRY_POINT_GROUP)]
+    return {entry.name: entry for entry in reversed(entries)}
+
+
+@cache
+def _installed_names(class_name: str) -> list[str]:
+    """The entry points that may lead to a class, among packages that are imported already."""
+    entries = _entry_points().values()
+    return [entry.name for entry in entries if entry.attr == class_name and entry.module in sys.modules]
