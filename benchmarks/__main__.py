@@ -14,6 +14,8 @@ SUITES = {
     "accuracy": "the ten protocols, for torchface and for the peers",
     "ablation": "the robust recipe with each part taken out",
     "strangers": "rejection, households, non-faces and enrolment",
+    "deep": "the pretrained recipe on photos: naming, strangers, verify, cluster, tilted and small faces",
+    "fused": "the pretrained and classical recipes joined, on cropped faces",
     "photos": "uncropped photos, scenes and video",
 }
 

@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
-from benchmarks.harness import header, row
+from benchmarks.harness import header, row, verdict
 from benchmarks.protocols import BENCHMARK, KEPT_ASIDE
 from torchface import Recognizer
 
@@ -71,5 +71,5 @@ def main(device, only):
             except (ValueError, cv2.error):
                 continue  # LDA cannot be fitted to one photo a person
         best = max(peers, key=peers.get)
-        goal = "" if target is None else f"{target}" + ("" if round(own, 1) >= target else ", **missed**")
+        goal = "" if target is None else verdict(target, round(own, 1) >= target)
         row(name, f"{own:.1f}", goal, f"{peers[best]:.1f} {best}", f"{(100 - own) / (100 - peers[best]):.2f}")

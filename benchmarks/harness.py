@@ -81,6 +81,10 @@ def megabytes(count):
     return f"{count / 1e6:,.0f} MB"
 
 
+def verdict(target, is_met):
+    return f"{target}" + ("" if is_met else ", **missed**")
+
+
 def header(*names):
     row(*names)
     row(*["---"] * len(names))

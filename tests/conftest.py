@@ -25,6 +25,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # no test touches the network
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCHFACE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        if not os.environ.get("TORCHFACE_WEIGHTS"):  # an empty folder, so that nothing is downloaded
+            patch.setenv("TORCHFACE_WEIGHTS", str(tmp_path_factory.mktemp("no_weights")))
         yield
 
 

@@ -1,4 +1,5 @@
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from tests.helpers import ROOT, metrics, write_named, write_people
 from torchface import FaceDataset, Recognizer, UserError, identify_video
 from torchface.data.images.video import VideoReader, VideoWriter
 from torchface.detection import cascade
-from torchface.experiment.recipe import recipe_for
+from torchface.experiment.recipe import needs_detector
 from torchface.report import run_folder
 
 NAMES = {"Ada": 0, "Bo": 4, "Cy": 12, "Di": 20}
@@ -48,9 +49,14 @@ def model(album):
         return Recognizer.from_config("photos", "cpu").fit(files, [file.parent.name for file in files])
 
 
-def test_train_sees_that_these_are_photos_and_lists_the_unclear_ones(cli, album, monkeypatch):
+def test_without_weights_train_says_so_uses_photos_and_lists_the_unclear_ones(cli, album, monkeypatch, tmp_path):
     monkeypatch.setattr(run_folder, "draw", lambda result: [])
-    assert "--config photos" in cli("train", "--data", album, "--out", "run").err
+    monkeypatch.setenv("TORCHFACE_WEIGHTS", str(tmp_path))
+    said = cli("train", "--data", album, "--out", "run").err
+    assert all(
+        part in said for part in ("--config photos", "four in ten", "huggingface.co/opencv", "TORCHFACE_WEIGHTS")
+    )
+    assert "TORCHFACE_WEIGHTS" in cli("train", "--config", "deep", "--data", album, status=2).err
     listed = {file for files in metrics("run")["notes"].values() for file in files}
     assert listed >= {"Ada/nobody.jpg", "Ada/two.jpg"} and metrics("run")["accuracy"] > 0.9
 
@@ -122,7 +128,7 @@ def test_a_camera_index_is_opened_as_a_camera(model, orl, cli, monkeypatch):
 def test_portraits_get_a_detector_and_crops_do_not(orl, tmp_path, border, zoom, recipe):
     framed = np.pad(orl[:12, :1], [(0, 0), (0, 0), (border, border), (border, border)], mode="edge")
     write_people(tmp_path, {f"s{n}": own for n, own in enumerate(framed.repeat(zoom, 2).repeat(zoom, 3))})
-    assert recipe_for(FaceDataset(tmp_path)) == recipe
+    assert needs_detector(FaceDataset(tmp_path)) == (recipe == "photos")
 
 
 def test_marked_copies_keep_their_tree_and_are_not_read_again(model, cli, tmp_path):
@@ -153,6 +159,7 @@ def test_an_opencv_without_cascades_is_named_for_removal(monkeypatch, request):
 
 def test_a_missing_extra_names_the_install_command(cli, album, monkeypatch, request):
     monkeypatch.setitem(sys.modules, "cv2", None)
+    monkeypatch.setattr(cascade, "_per_thread", threading.local())
     cascade.opencv.cache_clear()
     request.addfinalizer(cascade.opencv.cache_clear)
     assert ".[photos]" in cli("train", "--data", album, status=2).err

@@ -21,6 +21,8 @@ SETTINGS = {
     "rbf": {"centers": 9},
     "wccn": {"bands": 2, "rank": 4},
 }
+# These need the weights, and always compute in float32.
+PRETRAINED = ("landmarks", "sface")
 # The largest difference allowed between devices or precisions, as a share of the largest output.
 TOLERANCE = 1e-3
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -28,6 +30,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 
 @pytest.fixture(params=sorted(STAGES))
 def kind(request):
+    if request.param in PRETRAINED:
+        request.getfixturevalue("weights")
     return request.param
 
 
@@ -44,7 +48,7 @@ def new(kind):
 
 def outputs(kind, data, **where):
     train, labels, test = data
-    stage = new(kind).fit(train.to(**where), labels.to(where.get("device", "cpu")))
+    stage = new(kind).to(where.get("device", "cpu")).fit(train.to(**where), labels.to(where.get("device", "cpu")))
     return stage(test.to(**where)).detach()
 
 
@@ -79,7 +83,7 @@ def test_settings_and_state_restore_it(kind, data):
 
 def test_float32_agrees_with_float64(kind, data):
     precise = outputs(kind, data, dtype=torch.float64)
-    assert precise.dtype == torch.float64
+    assert precise.dtype == (torch.float32 if kind in PRETRAINED else torch.float64)
     assert_alike(outputs(kind, data), precise)
 
 

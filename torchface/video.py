@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from torch import Tensor
 
@@ -21,11 +22,17 @@ SMOOTHING = 0.25
 GRACE_FRAMES = 8
 # A score that falls in one frame by this share of its lead over the other classes is not the same face's.
 MAX_FALL = 1 / 3
+# A face whose pixels correlate this well with those last scored is scored again only after so many frames.
+UNCHANGED, RESCORE_FRAMES = 0.95, 8
 
 
 @dataclass
 class _Memory:
+    """What is known of one followed face."""
+
     scores: Tensor
+    scored_face: np.ndarray  # the pixels that were last scored
+    scored_at: int  # and their frame
     name: Any = None
     doubts: int = 0
 
@@ -43,12 +50,20 @@ def follow(model: Recognizer, frames: Iterable[Any]) -> Iterator[tuple[Image.Ima
         frame = as_image(picture)
         faces, missed = _faces(model, tracker, frame)
         memories = {track: memory for track, memory in memories.items() if track in faces}
-        matches = []
-        for (track, face), scores, is_face in zip(faces.items(), *model.score(list(faces.values())), strict=True):
+        changed = {track: face for track, face in faces.items() if _needs_scoring(memories.get(track), face, number)}
+        gone = set()
+        for (track, face), scores, is_face in zip(changed.items(), *model.score(list(changed.values())), strict=True):
             # Where the detector has lost a face, only recognising it shows that it is still there.
             if is_face and not (track in missed and scores.max() < model.threshold):
-                memories[track] = memory = _remember(memories.get(track), scores, model.threshold)
-                matches.append(_steadied(model.decide(memory.scores[None], [(number, face.box)])[0], memory))
+                seen = _Memory(scores, face.pixels, number)
+                memories[track] = _remember(memories.get(track), seen, model.threshold)
+            else:
+                gone.add(track)
+        matches = [
+            _steadied(model.decide(memories[track].scores[None], [(number, face.box)])[0], memories[track])
+            for track, face in faces.items()
+            if track not in gone
+        ]
         yield frame, matches or [Match(None, None, "no_face", number)]
 
 
@@ -63,10 +78,19 @@ def _faces(model: Recognizer, tracker: Tracker | None, frame: Image.Image) -> tu
     return faces, {track for track, face in found.items() if not face.score}
 
 
-def _remember(memory: _Memory | None, scores: Tensor, threshold: float) -> _Memory:
-    if memory is None or _is_another_person(memory.scores, scores, threshold):
-        return _Memory(scores)
-    return replace(memory, scores=memory.scores.lerp(scores, SMOOTHING))
+def _needs_scoring(memory: _Memory | None, face: FaceCrop, frame: int) -> bool:
+    """Embedding is most of a frame's cost, and a face that looks as it just did will score as it did."""
+    if memory is None or frame - memory.scored_at >= RESCORE_FRAMES:
+        return True
+    then, now = (pixels[:, ::2, ::2].ravel().astype(np.float32) for pixels in (memory.scored_face, face.pixels))
+    then, now = then - then.mean(), now - now.mean()
+    return bool(then @ now <= UNCHANGED * np.linalg.norm(then) * np.linalg.norm(now))
+
+
+def _remember(memory: _Memory | None, seen: _Memory, threshold: float) -> _Memory:
+    if memory is None or _is_another_person(memory.scores, seen.scores, threshold):
+        return seen
+    return replace(seen, scores=memory.scores.lerp(seen.scores, SMOOTHING), name=memory.name, doubts=memory.doubts)
 
 
 def _is_another_person(running: Tensor, scores: Tensor, threshold: float) -> bool:

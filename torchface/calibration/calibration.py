@@ -5,35 +5,31 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from torchface.calibration.decision import Reason
-from torchface.calibration.doubles import best_impostor_scores, find_doubles
+from torchface.calibration.estimation import MIN_PEOPLE, held_out_tails, synthetic_tails
 from torchface.calibration.gate import LENIENT_BAR, SAMPLE, FaceGate
-from torchface.calibration.held_out import image_folds, person_folds, rank_held_out
 from torchface.calibration.settings import RejectSettings
-from torchface.calibration.synthetic import synthetic_impostors
 from torchface.calibration.tail import ImpostorTail
 from torchface.detection.detector import Detector
-from torchface.errors import UserError, attempt, counted, notify
+from torchface.errors import counted, notify
 from torchface.ops.streams import collect
 from torchface.settings import NonNegative, Section, Whole
 from torchface.stages import executor
 from torchface.stages.chain import Chain
+from torchface.stages.classifier import Classifier
 from torchface.stages.feature_set import FeatureSet
-
-# With fewer people than this, they say too little about how high a stranger can score.
-MIN_PEOPLE = 10
 
 
 class Prior(NamedTuple):
-    """How a stranger's score with one person varies, as it was measured for one recipe."""
+    """How strangers score under one recipe, as it was measured beforehand. It is a floor under what the data shows."""
 
-    center: float
-    deviation: float
-    lone_deviation: float  # in a model of one person, whose features had nobody to contrast them with
+    tails: Sequence[ImpostorTail]
+    # What a model of one person needs besides, if its features learn by contrasting people.
+    lone_tails: Sequence[ImpostorTail] = ()
+    pair_tails: Sequence[ImpostorTail] = ()
 
 
 class Allowance(Section):
@@ -47,6 +43,7 @@ class CalibrationState(Section):
     """Each tail gives a threshold, and the highest holds."""
 
     tails: list[ImpostorTail] = Field(default_factory=list)
+    pair_tails: list[ImpostorTail] = Field(default_factory=list)  # for two faces, apart from the gallery
     trained_on: Whole = 0  # people
     has_prior: bool = False  # whether its very recipe has been measured beforehand
     allowances: dict[int, Allowance] = Field(default_factory=dict)  # by column
@@ -119,42 +116,43 @@ class Calibration(nn.Module):
 
     # Learning
 
-    def fit(self, model: Chain, data: FeatureSet, names: Sequence[Any], prior: Prior | None) -> None:
-        """`model` is the features and the classifier, fitted to the pixels in `data`. It stays as it is."""
+    def fit(
+        self, features: Chain, classifier: Classifier, data: FeatureSet, names: Sequence[Any], prior: Prior | None
+    ) -> None:
+        """The stages are fitted to the pixels in `data`, and stay as they are."""
         self.state = CalibrationState()
         if not self.settings:
             return
-        sample = data.subset(np.arange(0, len(data), -(-len(data) // SAMPLE)))
+        sample, people = data.thinned(SAMPLE), len(names)
         if self.needs_gate:
             self.gate.fit(collect(sample.x), data.labels)
         if not self.people:
             return
 
-        people = len(names)
-        own = collect(executor.transform(model, sample).x).amax(1).cpu().numpy()
+        own = collect(executor.transform(Chain([*features, classifier]), sample).x).amax(1).cpu().numpy()
         typical = float(np.median(own))
-        tails = _held_out_tails(model, data, names, typical, self.settings.folds)
-        if (people < MIN_PEOPLE or not tails) and (not prior or people == 1):
-            tails += _synthetic_tails(model, collect(sample.x), typical, people)
+        tails, pair_tails = held_out_tails(features, classifier, data, names, typical, self.settings.folds)
+        # Made-up impostors stand in for whatever neither enough people nor a prior can show.
+        lacks_tail = not any(tail.impostors for tail in tails) and (not prior or bool(people == 1 and prior.lone_tails))
+        lacks_pairs = not any(tail.impostors for tail in pair_tails) and not (prior and prior.pair_tails)
+        if lacks_tail or lacks_pairs:
+            made_up, made_up_pairs = synthetic_tails(features, classifier, collect(sample.x), typical)
+            tails, pair_tails = tails + made_up * lacks_tail, pair_tails + made_up_pairs * lacks_pairs
         if prior:
-            deviation = prior.lone_deviation if people == 1 else prior.deviation
-            tails.append(ImpostorTail(source="prior", center=prior.center, deviation=deviation))
-        elif spread := self.settings.stranger_spread:
-            given = ImpostorTail(source="prior", center=0, deviation=spread)
-            if given.threshold(self.settings.false_accept_rate, people) < typical <= 1 + 1e-5:
-                tails.append(given)
-            else:
-                notify("reject.stranger_spread is ignored: it is for cosines, and does not fit this recipe's scores")
-        self.state = CalibrationState(tails=tails, trained_on=people, has_prior=prior is not None)
+            tails += [*prior.tails, *(prior.lone_tails if people == 1 else ())]
+            pair_tails += prior.pair_tails
+        elif self.settings.stranger_spread:
+            tails += _given_tails(self.settings, people, typical)
+        self.state = CalibrationState(tails=tails, pair_tails=pair_tails, trained_on=people, has_prior=bool(prior))
 
         if (refused := float(np.mean(own < self.threshold(people)))) > 0.1:
             notify(
                 f"This recipe cannot tell these people from strangers well: to keep strangers out, identify refuses "
-                f"{refused:.0%} of the training photos themselves. Use --config robust or more people, or name every "
-                "face with --false-accept-rate 1"
+                f"{refused:.0%} of the training photos themselves. Use a stronger config or more people, or name "
+                "every face with --false-accept-rate 1"
             )
 
-    def admit(self, model: Chain, pixels: Tensor, column: int) -> None:
+    def admit(self, features: Chain, classifier: Classifier, pixels: Tensor, column: int) -> None:
         """Keeps the rate for a person whose `pixels` have just been enrolled, and lets faces like theirs pass."""
         allowance = self.state.allowances.setdefault(column, Allowance())
         if self.gate.weight.numel():
@@ -162,8 +160,8 @@ class Calibration(nn.Module):
         # Features that were fitted to some people make all others look alike, so a newcomer draws strangers.
         # A recipe with a prior was measured with enrolment too.
         if self.state.tails and not self.state.has_prior:
-            typical = float(model(pixels)[:, column].median())
-            allowance.tails += _synthetic_tails(model, pixels, typical, 1, column)
+            typical = float(classifier(features(pixels))[:, column].median())
+            allowance.tails += synthetic_tails(features, classifier, pixels, typical, column)[0]
 
     def remove(self, column: int) -> None:
         """Undoes `admit`. Later columns move up."""
@@ -171,37 +169,10 @@ class Calibration(nn.Module):
         self.state.allowances = {other - (other > column): own for other, own in kept if other != column}
 
 
-def _held_out_tails(
-    model: Chain, data: FeatureSet, names: Sequence[Any], typical: float, folds: int
-) -> list[ImpostorTail]:
-    people = len(names)
-    is_many = people >= MIN_PEOPLE
-    # Features that learn from people change too much without one of only a few. Others score just as they will in use.
-    is_telling = is_many or (people > 1 and not any(map(executor.depends_on_people, list(model)[:-1])))
-    by_person = person_folds(data.columns, folds if is_many else people) if is_telling or people > 3 else []
-    strangers = attempt(rank_held_out, model, data, by_person)
-    members = attempt(rank_held_out, model, data, image_folds(data.columns) if people > 2 else [])
-    if isinstance(strangers, UserError) and is_many:
-        raise strangers
-    strangers, members = (None if isinstance(found, UserError) else found for found in (strangers, members))
-
-    if doubles := find_doubles(strangers, members, typical) if people > 2 else set():
-        notify(
-            "These names may be one person, or hold each other's photos, so the threshold ignores their likeness",
-            (f"{names[a]} and {names[b]}" for a, b in sorted(doubles)),
-        )
-    if not (strangers and is_telling) or len(scores := best_impostor_scores(strangers, doubles)) < 2:
-        return []
-    if not is_many:
-        return [ImpostorTail.of_a_few(scores, typical, people - 1)]
-    gallery, impostors = people - people // min(folds, people), len(np.unique(strangers.owners))
-    return [ImpostorTail.fitted("held out", scores, typical, gallery, impostors)]
-
-
-@torch.no_grad()
-def _synthetic_tails(
-    model: Chain, faces: Tensor, typical: float, gallery: int, column: int | None = None
-) -> list[ImpostorTail]:
-    by_cohort = (model(cohort) for cohort in synthetic_impostors(faces))
-    best = (scores.amax(1) if column is None else scores[:, column] for scores in by_cohort)
-    return [ImpostorTail.fitted("synthetic", scores.cpu().numpy(), typical, gallery) for scores in best]
+def _given_tails(settings: RejectSettings, people: int, typical: float) -> list[ImpostorTail]:
+    """From the user's own `stranger_spread`, unless the training images' `typical` score contradicts it."""
+    given = ImpostorTail(source="prior", center=0, deviation=settings.stranger_spread)
+    if given.threshold(settings.false_accept_rate, people) < typical <= 1 + 1e-5:
+        return [given]
+    notify("reject.stranger_spread is ignored: it is for cosines, and does not fit this recipe's scores")
+    return []

@@ -1,7 +1,7 @@
 """What is answered for a face."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +21,14 @@ class Match:
     image: int  # the index of the picture, or of the frame
     box: Box | None = None  # x, y, width and height in the picture
     candidate: Any = None  # the best name, rejected or not
+
+
+class Verdict(NamedTuple):
+    """Whether two faces are one person's, from `verify`."""
+
+    same: bool
+    score: float  # higher is more alike
+    threshold: float  # the least score that counts as the same
 
 
 def top_two(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from torchface.cli import inspecting, people, training
+from torchface.cli import inspecting, matching, people, training
 from torchface.cli.options import with_plugins
 from torchface.cli.terminal import reporting
 
@@ -24,6 +24,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "identify": people.identify,
     "enroll": people.enroll,
     "forget": people.forget,
+    "verify": matching.verify,
+    "cluster": matching.cluster,
     "check": inspecting.check,
     "pca": inspecting.pca,
     "cache": inspecting.cache,

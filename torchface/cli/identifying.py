@@ -1,7 +1,5 @@
-"""The work of `identify`: going through files and folders, and printing what is in them."""
+"""The work of `identify`: going through files and folders."""
 
-import glob
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -10,40 +8,27 @@ from pathlib import Path
 from typing import Any
 
 from torchface.calibration.decision import Match
-from torchface.cli.terminal import say, tell
-from torchface.data.images.decoding import IMAGE_SUFFIXES, DamagedImageError, as_image, decode, is_image
-from torchface.data.images.files import suffix, walk
+from torchface.cli.match_output import MatchOutput
+from torchface.cli.paths import expand, is_video
+from torchface.cli.terminal import tell
+from torchface.data.images.decoding import IMAGE_SUFFIXES, DamagedImageError, as_image, decode
+from torchface.data.images.files import suffix
 from torchface.data.images.video import VIDEO_SUFFIXES, VideoReader, VideoWriter
-from torchface.data.sets.samples import natural_key, shared_start
+from torchface.data.sets.samples import shared_start
 from torchface.errors import MissingExtraError, UserError, counted, some
 from torchface.progress import track
 from torchface.recognizer.model import Recognizer
 from torchface.recognizer.pipeline import PICTURES_AT_ONCE
 from torchface.report.output_folder import staged
-from torchface.text import table_lines
 from torchface.video import follow
 
 
-def expand(typed: str) -> list[Path]:
-    """The file itself, the pictures and videos in a folder, or what a pattern matches where the shell leaves that."""
-    path = Path(typed).expanduser()
-    if not path.is_dir():
-        return [path] if path.exists() else [Path(name) for name in sorted(glob.glob(typed), key=natural_key)] or [path]
-    names = list(walk(path))
-    media = [name for name in names if suffix(name) in IMAGE_SUFFIXES | VIDEO_SUFFIXES or is_image(path / name)]
-    if not media:
-        raise UserError(f"There are no images or videos in {typed}.")
-    if others := sorted(set(names) - set(media)):
-        tell(f"Note: these files in {typed} are not images or videos: {some(others)}.")
-    return [path / name for name in media]
-
-
 def identify_paths(
-    model: Recognizer, typed: Sequence[str], as_json: bool, annotate: Path | None, overwrite: bool
+    model: Recognizer, typed: Sequence[str], output: MatchOutput, annotate: Path | None, overwrite: bool
 ) -> None:
     """Goes on past a file that cannot be read, and ends with an error if there was one."""
     with ExitStack() as stack:
-        session = _Session(model, as_json, stack.enter_context(staged(annotate, overwrite)) if annotate else None)
+        session = _Session(model, output, stack.enter_context(staged(annotate, overwrite)) if annotate else None)
         sources: list[Path | int] = []
         for text in typed:
             if text.isdecimal() and len(text) < 3 and not Path(text).exists():
@@ -56,16 +41,14 @@ def identify_paths(
                 continue
             session.places |= {file: _place(file, Path(text).expanduser(), len(typed) == 1) for file in files}
         session.places = _kept_apart(session.places)
-        for moving, run in groupby(
-            sources, key=lambda source: isinstance(source, int) or suffix(source.name) in VIDEO_SUFFIXES
-        ):
+        for moving, run in groupby(sources, key=lambda source: isinstance(source, int) or is_video(source)):
             group: list[Any] = list(run)
             for start in track(range(0, len(group), 1 if moving else PICTURES_AT_ONCE), "Identifying"):
                 session.video(group[start]) if moving else session.pictures(group[start : start + PICTURES_AT_ONCE])
-        session.flush()
-    if session.faceless and not model.preprocessor.detector:
+        output.close()
+    if output.faceless and not model.preprocessor.detector:
         tell(
-            f"Note: this model takes each picture for one cropped face, and {some(session.faceless, 3)} did not look "
+            f"Note: this model takes each picture for one cropped face, and {some(output.faceless, 3)} did not look "
             "like one. To find faces in wider pictures, train with --config deep or --config photos."
         )
     if session.failed:
@@ -89,12 +72,10 @@ def _kept_apart(places: dict[Path, Path]) -> dict[Path, Path]:
 
 
 class _Session:
-    def __init__(self, model: Recognizer, as_json: bool, copies: Path | None) -> None:
-        self.model, self.as_json, self.copies = model, as_json, copies
+    def __init__(self, model: Recognizer, output: MatchOutput, copies: Path | None) -> None:
+        self.model, self.output, self.copies = model, output, copies
         self.places: dict[Path, Path] = {}  # of each file's copy
         self.failed: list[object] = []
-        self.faceless: dict[object, None] = {}
-        self.rows: list[list[str]] = []
 
     def fail(self, source: object, error: UserError) -> None:
         if isinstance(error, MissingExtraError):
@@ -113,34 +94,18 @@ class _Session:
             self.model.identify_faces([faces for _, faces in readable]), lambda match: match.image
         ):
             file, matches = readable[index][0], list(group)
-            self._print(file, matches)
-            if self.copies:
+            if self.output.picture(file, matches) and self.copies:
                 from torchface.report.annotation import annotated
 
                 annotated(decode(as_image(file), color=True), matches).save(self._copy_path(file, ".jpg"), quality=92)
 
     def video(self, source: Path | int) -> None:
-        self.flush()
         try:
             # Ctrl-C is the way to stop a camera.
             with suppress(*[KeyboardInterrupt] * isinstance(source, int)):
-                self._print_video(source)
+                self.output.video(source, self._watch(source))
         except UserError as error:
             self.fail(source, error)
-
-    def _print_video(self, source: Path | int) -> None:
-        shown = None
-        for matches in self._watch(source):
-            # Without --json, a line only when the answer changes.
-            answer = sorted(str(match.reason or match.name) for match in matches)
-            if self.as_json:
-                self._print(source, matches, frame=matches[0].image)
-            elif answer != shown:
-                say(
-                    f"{source}  frame {matches[0].image}:  "
-                    + "; ".join(" ".join(filter(None, _cells(match))) for match in matches)
-                )
-            shown = answer
 
     def _watch(self, source: Path | int) -> Iterator[list[Match]]:
         reader, writer = VideoReader(source), None
@@ -165,34 +130,3 @@ class _Session:
         is_taken = path.with_suffix(ending).exists() or source.with_suffix(ending) in self.places
         is_whole_name = suffix(path.name) not in IMAGE_SUFFIXES | VIDEO_SUFFIXES  # as in subject01.happy
         return path.with_name(path.name + ending) if is_taken or is_whole_name else path.with_suffix(ending)
-
-    def _print(self, source: object, matches: list[Match], **extra: int) -> None:
-        for match in matches:
-            if match.reason == "no_face":
-                self.faceless[source] = None
-            if self.as_json:
-                fields = {key: getattr(match, key) for key in ("name", "score", "reason", "box", "candidate")}
-                print(json.dumps({"file": str(source), **fields, **extra}), flush=bool(extra))
-            else:
-                self.rows.append([str(source), *_cells(match)])
-
-    def flush(self) -> None:
-        if self.rows:
-            say(*table_lines(["file", "name", "score", "box", "why not named"], self.rows, text_columns=5))
-            self.rows = []
-
-
-def _cells(match: Match) -> list[str]:
-    why = (
-        ""
-        if not match.reason
-        else match.reason
-        if match.candidate is None
-        else f"{match.reason} (best: {match.candidate})"
-    )
-    return [
-        "-" if match.reason else str(match.name),
-        "" if match.score is None else f"{match.score:.3f}",
-        ",".join(map(str, match.box or ())),
-        why,
-    ]

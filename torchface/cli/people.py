@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from torchface.cli.options import Device, Model, Overwrite
+from torchface.cli.options import Device, Model
 from torchface.cli.terminal import say
-from torchface.errors import UserError, counted
+from torchface.errors import UserError, counted, suggest
 
 if TYPE_CHECKING:
     from torchface.recognizer.model import Recognizer
@@ -24,16 +24,24 @@ def identify(
     ] = None,
     margin: Annotated[float | None, Option(help="Decide only if the best score leads the second by this much.")] = None,
     annotate: Annotated[Path | None, Option(metavar="DIR", help="Write copies with the faces marked.")] = None,
-    overwrite: Overwrite = False,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write a row for each face to this file.")] = None,
+    only: Annotated[str | None, Option(metavar="NAME", help="Give only this person's faces.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier marked copies, or the CSV file.")] = False,
     device: Device = "auto",
 ) -> None:
     """Name the faces in photos and videos, and refuse strangers."""
     from torchface.cli.identifying import identify_paths
+    from torchface.cli.match_output import MatchOutput
     from torchface.recognizer.model import Recognizer
+    from torchface.report.output_folder import check_output_file
 
+    if csv:
+        check_output_file(csv, overwrite)
     recognizer = Recognizer.load(model, device)
     recognizer.set_rejection(false_accept_rate, margin)
-    identify_paths(recognizer, paths, as_json, annotate, overwrite)
+    if (label := only if only is None else _known_as(recognizer, only)) not in (None, *recognizer.names):
+        raise UserError(f"--only: the model knows nobody named {only}. {suggest(only, map(str, recognizer.names))}")
+    identify_paths(recognizer, paths, MatchOutput(as_json, csv, label), annotate, overwrite)
 
 
 def _known_as(recognizer: "Recognizer", name: str) -> Any:
@@ -54,7 +62,7 @@ def enroll(
     device: Device = "auto",
 ) -> None:
     """Add a person to a model, or add photos to a person, without retraining."""
-    from torchface.cli.identifying import expand
+    from torchface.cli.paths import expand
     from torchface.model_file import storage
     from torchface.recognizer.model import Recognizer
 

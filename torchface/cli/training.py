@@ -54,14 +54,24 @@ def train(
 def _default_config(changes: dict[str, Any]) -> str:
     from torchface.config.schema import load_config
     from torchface.data.sets.dataset import FaceDataset
-    from torchface.experiment.recipe import recipe_for
+    from torchface.experiment.recipe import needs_detector
+    from torchface.pretrained.weights import WeightsUnavailableError, require_weights
 
     data = load_config({}, {key: value for key, value in changes.items() if key.partition(".")[0] == "data"}).data
-    name = "robust" if "image.box" in changes else recipe_for(FaceDataset(**dict(data)))
-    tell(
-        f"The pictures are {'uncropped photos' if name == 'photos' else 'cropped faces'}, so this uses --config {name}."
-    )
-    return name
+    if "image.box" in changes or not needs_detector(FaceDataset(**dict(data))):
+        tell("The pictures are cropped faces, so this uses --config robust.")
+        return "robust"
+    try:
+        require_weights()
+    except WeightsUnavailableError as error:
+        tell(
+            "The pictures are uncropped photos, but the pretrained weights are not at hand, so this uses --config "
+            "photos. On everyday photos, that names about four in ten known faces, where deep names nearly all.",
+            *str(error).split("\n"),
+        )
+        return "photos"
+    tell("The pictures are uncropped photos, so this uses --config deep.")
+    return "deep"
 
 
 def _on_demo() -> str:

@@ -7,6 +7,7 @@ from torchface.classifiers.knn import KNN
 from torchface.classifiers.rbf import RBFNetwork
 from torchface.features.align import Align
 from torchface.features.codes import Codes
+from torchface.features.deep import LandmarkAlign, SFaceEmbedder
 from torchface.features.equalize import Equalize
 from torchface.features.gabor import Gabor
 from torchface.features.ica import ICA
@@ -14,6 +15,7 @@ from torchface.features.lda import LDA
 from torchface.features.light import Light
 from torchface.features.mirror import Mirror
 from torchface.features.pca import PCA
+from torchface.features.resize import Resize
 from torchface.features.tones import Tones
 from torchface.features.unit_length import UnitLength
 from torchface.features.wccn import WCCN
@@ -27,10 +29,13 @@ FEATURES: dict[str, type[Stage]] = {
     "equalize": Equalize,
     "gabor": Gabor,
     "ica": ICA,
+    "landmarks": LandmarkAlign,
     "lda": LDA,
     "light": Light,
     "mirror": Mirror,
     "pca": PCA,
+    "resize": Resize,
+    "sface": SFaceEmbedder,
     "tones": Tones,
     "unit_length": UnitLength,
     "wccn": WCCN,

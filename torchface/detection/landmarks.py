@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchface.ops.filters import similarity, warp
+from torchface.ops.filters import resize, similarity, warp
 from torchface.pretrained.sface import FACE_SIDE
 from torchface.pretrained.yunet import YuNet
 
@@ -26,7 +26,7 @@ def find_landmarks(network: YuNet, crops: Tensor) -> tuple[Tensor, Tensor]:
     rows, columns = max(1, round(height * zoom)), max(1, round(width * zoom))
     top, left = (PADDED_SIDE - rows) // 2, (PADDED_SIDE - columns) // 2
     margins = left, PADDED_SIDE - columns - left, top, PADDED_SIDE - rows - top
-    padded = F.pad(_resized(crops, (rows, columns)), margins, mode="replicate")
+    padded = F.pad(resize(crops, (rows, columns)), margins, mode="replicate")
     best = network(padded.expand(-1, 3, -1, -1)).best()
     x, y = best.landmarks.unbind(2)
     return torch.stack([(x - left) * (width / columns), (y - top) * (height / rows)], dim=2), best.scores > CROP_SCORE
@@ -40,7 +40,7 @@ def align(crops: Tensor, landmarks: Tensor) -> Tensor:
     rows, columns = max(1, round(height * zoom)), max(1, round(width * zoom))
     x, y = landmarks.unbind(2)
     from_centre = torch.stack([(x / width - 0.5) * columns, (y / height - 0.5) * rows], dim=2)
-    faces = warp(_resized(crops, (rows, columns)), fit_template(from_centre), (FACE_SIDE, FACE_SIDE))
+    faces = warp(resize(crops, (rows, columns)), fit_template(from_centre), (FACE_SIDE, FACE_SIDE))
     return faces.expand(-1, 3, -1, -1)
 
 
@@ -61,9 +61,3 @@ def fit_template(landmarks: Tensor) -> Tensor:
     scale = centred.square().sum((1, 2)) / (dot.square() + cross.square()).clamp(min=1e-12)
     a, b, u, v = dot * scale, cross * scale, sum(us) / len(us), sum(vs) / len(vs)
     return similarity(a, b, mean[:, 0] - (a * u - b * v), mean[:, 1] - (b * u + a * v))
-
-
-def _resized(images: Tensor, size: tuple[int, int]) -> Tensor:
-    if images.shape[2:] == size:
-        return images
-    return F.interpolate(images, size, mode="bilinear", antialias=size[0] < images.shape[2])

@@ -56,7 +56,9 @@ class YuNetDetector(Detector):
         self.network = YuNet()
 
     def detect(self, images: Sequence[Image.Image]) -> list[list[Detection]]:
-        return self._detect(images, PHOTO_SIDE)
+        # A bystander whom the picture's edge cuts off counts only as far as they are seen.
+        found = zip(images, self._detect(images, PHOTO_SIDE), strict=True)
+        return [sorted(faces, key=lambda face: -math.prod(face.box_in(image)[2:])) for image, faces in found]
 
     def search(self, frame: Image.Image, followed: Sequence[Detection]) -> list[Detection]:
         return self._detect([frame], FRAME_SIDE)[0]

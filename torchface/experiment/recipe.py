@@ -1,4 +1,4 @@
-"""Choosing a shipped config for data that comes without one."""
+"""Telling photos from cropped faces, for data that comes without a config."""
 
 from collections import Counter
 from typing import Literal
@@ -26,8 +26,8 @@ PORTRAIT_SHARE = 0.52
 THUMBNAIL_PORTRAIT_SHARE = 0.42
 
 
-def recipe_for(dataset: FaceDataset) -> str:
-    """ "photos" if a fair share of the pictures are scenes or most are portraits, and otherwise "robust"."""
+def needs_detector(dataset: FaceDataset) -> bool:
+    """Whether a fair share of the pictures are scenes, or most are portraits."""
 
     def framing(index: int) -> str | None:
         try:
@@ -36,7 +36,7 @@ def recipe_for(dataset: FaceDataset) -> str:
             return None
 
     votes = Counter(filter(None, in_threads(framing, spread(len(dataset), SAMPLE))))
-    return "photos" if 4 * votes["scene"] > votes.total() or 2 * votes["crop"] < votes.total() else "robust"
+    return 4 * votes["scene"] > votes.total() or 2 * votes["crop"] < votes.total()
 
 
 def _framing(image: Image.Image) -> Literal["scene", "portrait", "crop"]:

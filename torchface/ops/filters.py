@@ -12,6 +12,13 @@ def grey(x: Tensor) -> Tensor:
     return x if x.shape[1] == 1 else x.mean(1, keepdim=True)
 
 
+def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """(N, C, H, W) -> (N, C, *size), skipping no pixels."""
+    if images.shape[2:] == size:
+        return images
+    return F.interpolate(images, size, mode="bilinear", antialias=size[0] < images.shape[2])
+
+
 def filter_bank(x: Tensor, bank: Tensor, stride: int = 1) -> Tensor:
     """Every filter's response, channels last: (N, 1, H, W), (F, 1, h, w) -> (N, H', W', F)."""
     bank = bank.to(x)

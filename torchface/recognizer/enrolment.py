@@ -83,7 +83,7 @@ def _add(model: Pipeline, name: Label, column: int, pixels: Tensor, force: bool)
     is_new = column == len(model.names)
     model.classifier.add(model.features(pixels), column)
     _rename(model, [*model.names, name] if is_new else model.names)
-    model.calibration.admit(model.stages, pixels, column)
+    model.calibration.admit(model.features, model.classifier, pixels, column)
 
     named = [match.name for match in model.decide(model(pixels), [(0, None)] * len(pixels))].count(name)
     if is_new and not named and model.calibration.state.tails and not force:

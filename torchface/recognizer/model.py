@@ -105,7 +105,8 @@ class Recognizer(Pipeline):
         self.preprocessor = preprocessor
         executor.fit(self.stages, data)
         self.classifier.classes = torch.arange(len(names), device=self.device)
-        self.calibration.fit(self.stages, data, names, prior_for(self))
+        prior = prior_for(preprocessor, self.stages)
+        self.calibration.fit(self.features, self.classifier, data, names, prior)
         self.names, self.provenance = list(names), Provenance(listed(hashes, torch.from_numpy(data.columns)))
         return self
 

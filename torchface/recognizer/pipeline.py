@@ -8,17 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from torchface.calibration.calibration import Calibration
-from torchface.calibration.decision import Match, top_two
+from torchface.calibration.decision import Match, Verdict, top_two
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.preprocessor import FaceCrop, Preprocessor
 from torchface.detection.detector import Box
 from torchface.errors import UserError, some
 from torchface.ops.devices import upload
 from torchface.recognizer.inputs import Label, as_faces, as_pictures, picture_name
+from torchface.recognizer.priors import prior_for
 from torchface.recognizer.provenance import Provenance
 from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
-from torchface.stages.executor import run
+from torchface.stages.executor import learns_anything, run
 
 PICTURES_AT_ONCE = 256
 
@@ -46,11 +47,11 @@ class Pipeline(nn.Module):
 
         `images` is an (N, H, W) array, or a list of arrays, PIL images or paths. Floats lie in 0-1.
         """
+        self._require_fitted()
         return [match for first, faces in self._faces_in(images) for match in self.identify_faces(faces, first)]
 
     def _faces_in(self, images: Any) -> Iterator[tuple[int, list[list[FaceCrop]]]]:
         """Runs of pictures: the index of the first, and the faces in each."""
-        self._require_fitted()
         pictures = as_pictures(images)
         for first in range(0, len(pictures), PICTURES_AT_ONCE):
             found: list[Any] = self.preprocessor(pictures[first : first + PICTURES_AT_ONCE])
@@ -96,6 +97,7 @@ class Pipeline(nn.Module):
     @torch.no_grad()
     def predict(self, images: Any) -> list[Any]:
         """The best label for each image's largest face, or None where there is no face. Nobody is rejected."""
+        self._require_fitted()
         labels: list[Any] = []
         for pixels, has_face in self._largest_faces(images):
             columns = iter(self.classifier.best_columns(self.features(pixels)).tolist() if len(pixels) else ())
@@ -108,6 +110,7 @@ class Pipeline(nn.Module):
 
         An image without a face is an error.
         """
+        self._require_features()
         pictures, parts, done = as_pictures(images), [], 0
         for pixels, has_face in self._largest_faces(pictures):
             if missing := [picture_name(pictures, index) for index, found in enumerate(has_face, done) if not found]:
@@ -116,9 +119,45 @@ class Pipeline(nn.Module):
             done += len(has_face)
         return torch.cat(parts) if parts else self.features(self.blank_face()).flatten(1)[:0]
 
+    @torch.no_grad()
+    def embed_faces(self, faces: Sequence[FaceCrop]) -> tuple[Tensor, Tensor]:
+        """The (N, D) embeddings of faces that are already cut out, and whether each looks like a face at all."""
+        pixels = self._stacked(faces)
+        return self.features(pixels).flatten(1), self.calibration.are_faces(pixels)
+
+    def verify(self, a: Any, b: Any, false_accept_rate: float = 0.001) -> Verdict:
+        """Whether the largest faces in two pictures are one person's, who need not be known to the model.
+
+        `false_accept_rate` is the share of two strangers' pairs that may be taken for one person: the FAR.
+        """
+        threshold = self.pair_threshold(false_accept_rate)
+        pictures = [*as_pictures(a), *as_pictures(b)]
+        if len(pictures) != 2:
+            raise UserError("verify compares one picture with one other. For many, use embed.")
+        ((_, by_picture),) = self._faces_in(pictures)
+        faces = [own[0] for own in by_picture if own]
+        embeddings, are_faces = self.embed_faces(faces) if len(faces) == 2 else (None, list(map(bool, by_picture)))
+        if embeddings is None or not all(are_faces):
+            missing = (picture_name(pictures, index) for index, is_face in enumerate(are_faces) if not is_face)
+            raise UserError(f"No face was found in {some(missing)}.")
+        score = float(self.classifier.pair_scores(*embeddings.split(1)))
+        return Verdict(score >= threshold, score, threshold)
+
+    def pair_threshold(self, false_accept_rate: float) -> float:
+        """The similarity of two embeddings that this share of strangers' pairs reach."""
+        self._require_features()
+        if not 0 < false_accept_rate < 1:
+            raise UserError(f"The false-accept rate should lie between 0 and 1; got {false_accept_rate:g}.")
+        prior = None if self.names else prior_for(self.preprocessor, self.stages)
+        if not (tails := prior.pair_tails if prior else self.calibration.state.pair_tails):
+            raise UserError(
+                "This model has no threshold for pairs of faces, as it was not calibrated for them. Train it again on "
+                "people, without reject: null, or use the pretrained deep recipe."
+            )
+        return max(tail.threshold(false_accept_rate) for tail in tails)
+
     def _largest_faces(self, images: Any) -> Iterator[tuple[Tensor, list[bool]]]:
         """Runs of pictures: the pixels of their largest faces, and which of them have one."""
-        self._require_fitted()
         pictures = as_pictures(images)
         if (pixels := self.preprocessor.ready(pictures)) is not None:
             for first in range(0, len(pixels), step := 8 * PICTURES_AT_ONCE):
@@ -160,3 +199,11 @@ class Pipeline(nn.Module):
     def _require_fitted(self) -> None:
         if not self.names:
             raise UserError("This Recognizer has learned nothing yet. Call fit first.")
+
+    def _require_features(self) -> None:
+        """Features that learn nothing need no `fit`, as long as a detector or a setting tells the faces' size."""
+        settings = self.preprocessor.settings
+        if learns_anything(self.features) or not (settings.size or settings.detect):
+            self._require_fitted()
+        elif not settings.size:
+            self.preprocessor = self.preprocessor.sized_for(())

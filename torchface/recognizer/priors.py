@@ -5,23 +5,38 @@ import json
 import math
 
 from torchface.calibration.calibration import Prior
+from torchface.calibration.tail import ImpostorTail
 from torchface.config import specs
-from torchface.recognizer.pipeline import Pipeline
+from torchface.data.images.preprocessor import Preprocessor
+from torchface.stages.chain import Chain
 
-# By `recipe_fingerprint`. `python -m benchmarks strangers` checks them. A changed recipe must be measured again.
+
+def _normal(center: float, deviation: float, gallery: int = 1) -> ImpostorTail:
+    return ImpostorTail(source="prior", center=center, deviation=deviation, gallery=gallery)
+
+
+# Features that are fitted to one person have nobody to contrast them with, and strangers' cosines spread far wider.
+_LONE = _normal(0, 0.125)
+# Over 940,000 pairs of the LFW people whose names start with A to F.
+_SFACE = _normal(0.089, 0.09)
+# A household shares a camera, and often genes, as those strangers do not. This holds however few its people are.
+_SFACE_HOUSEHOLD = _normal(0.21, 0.09, gallery=1_000_000)
+
+# By `recipe_fingerprint`. The benchmarks check them, and a recipe that is changed must be measured again.
 PRIORS = {
-    "3c42650d2f3f": Prior(center=0, deviation=0.044, lone_deviation=0.125),  # robust
-    "46e192136f06": Prior(center=0, deviation=0.032, lone_deviation=0.125),  # photos
+    "3c42650d2f3f": Prior([_normal(0, 0.044)], lone_tails=[_LONE]),  # robust
+    "46e192136f06": Prior([_normal(0, 0.032)], lone_tails=[_LONE]),  # photos
+    "9b2672da8577": Prior([_SFACE, _SFACE_HOUSEHOLD], pair_tails=[_SFACE]),  # deep
 }
 
 
-def recipe_fingerprint(model: Pipeline) -> str:
+def recipe_fingerprint(preprocessor: Preprocessor, stages: Chain) -> str:
     """A digest of all that shapes a model's scores: its detector, its faces' rough size, and its stages' settings."""
-    channels, height, width = model.preprocessor.shape
-    faces = [type(model.preprocessor.detector).__name__, channels, round(math.sqrt(height * width) / 5)]
-    stages = specs.describe_chain(model.stages, defaults=False)[0]
-    return hashlib.sha256(json.dumps([faces, stages], sort_keys=True).encode()).hexdigest()[:12]
+    channels, height, width = preprocessor.shape
+    faces = [type(preprocessor.detector).__name__, channels, round(math.sqrt(height * width) / 5)]
+    described, _ = specs.describe_chain(stages, defaults=False)
+    return hashlib.sha256(json.dumps([faces, described], sort_keys=True).encode()).hexdigest()[:12]
 
 
-def prior_for(model: Pipeline) -> Prior | None:
-    return PRIORS.get(recipe_fingerprint(model))
+def prior_for(preprocessor: Preprocessor, stages: Chain) -> Prior | None:
+    return PRIORS.get(recipe_fingerprint(preprocessor, stages))

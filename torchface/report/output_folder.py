@@ -23,10 +23,7 @@ def check_output(out: Path | None, overwrite: bool, discard_enrolled: bool = Tru
     existing = next(path for path in (place, *place.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise UserError(f"{existing} is a file. Give --out a folder.")
-    try:
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise UserError(f"Nothing can be written in {existing}: {error.strerror}. Give another --out.") from None
+    _require_writable(existing)
     if out is None:
         return
     if not overwrite and out.is_dir() and any(not path.name.startswith(".") for path in out.iterdir()):
@@ -38,6 +35,22 @@ def check_output(out: Path | None, overwrite: bool, discard_enrolled: bool = Tru
             f"The model in {out} has faces that were enrolled after training, and would be lost: those of "
             f"{some(names, 20)}. Give another --out, or add --discard-enrolled."
         )
+
+
+def check_output_file(file: Path, overwrite: bool) -> None:
+    """Refuses, before the work, a file that could not be written or would replace another."""
+    if file.is_dir() or not file.parent.is_dir():
+        raise UserError(f"{file} is a folder, or lies in none. Give the name of a file in a folder that exists.")
+    if file.exists() and not overwrite:
+        raise UserError(f"{file} exists. Give another name, or add --overwrite to replace it.")
+    _require_writable(file.parent)
+
+
+def _require_writable(folder: Path) -> None:
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"Nothing can be written in {folder}: {error.strerror}. Give another place.") from None
 
 
 def new_folder(name: str) -> Path:

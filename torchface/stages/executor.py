@@ -45,10 +45,18 @@ def learns(stage: Stage) -> bool:
     return type(stage).fit is not Stage.fit
 
 
+def learns_anything(stage: Stage) -> bool:
+    """Whether it, or a part of it, learns."""
+    return any(map(learns, _parts(stage)))
+
+
 def depends_on_people(stage: Stage) -> bool:
     """Whether it, or a part of it, learns something of who is in the training set."""
-    parts = (part for part in stage.modules() if isinstance(part, Stage) and not isinstance(part, Composite))
-    return any(learns(part) and part.refit_in_folds for part in parts)
+    return any(learns(part) and part.refit_in_folds for part in _parts(stage))
+
+
+def _parts(stage: Stage) -> list[Stage]:
+    return [part for part in stage.modules() if isinstance(part, Stage) and not isinstance(part, Composite)]
 
 
 def run(stage: Stage, x: Tensor) -> Tensor:

@@ -106,6 +106,10 @@ class FeatureSet:
             self, labels=self.labels[indices], _chosen=indices if self._chosen is None else self._chosen[indices]
         )
 
+    def thinned(self, limit: int) -> "FeatureSet":
+        """An even sample of at most so many images."""
+        return self.subset(np.arange(0, len(self), max(1, -(-len(self) // limit))))
+
     def relabelled(self, labels: np.ndarray) -> "FeatureSet":
         return replace(self, labels=labels)
 

@@ -17,7 +17,7 @@ from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.preprocessor import FaceCrop, Preprocessor
 
 # Raise this whenever the same file and settings would give another record.
-DECODING_VERSION = 3
+DECODING_VERSION = 4
 # A face this much wider than the next is taken for the photo's subject, unless another fits the person better.
 SUBJECT_LEAD = 1.25
 MAX_FACES_KEPT = 8
@@ -26,7 +26,7 @@ MAX_HELD_BYTES = 1 << 26
 
 class DetectionStatus(IntEnum):
     ONE = 0
-    ONE_LARGEST = 1  # several faces, one of them clearly the largest
+    ONE_LARGEST = 1  # several faces, of which one is clearly the largest, or a portrait's subject
     SEVERAL = 2  # of about one size
     NONE = 3
     DAMAGED = 4
@@ -109,6 +109,9 @@ def _record(faces: list[FaceCrop]) -> bytes:
     else:
         assert faces[0].box and faces[1].box
         leads = faces[0].box[2] >= SUBJECT_LEAD * faces[1].box[2]
+        portraits = [face for face in faces if face.is_portrait]
+        if not leads and len(portraits) == 1:  # the others only intrude at its edges
+            faces, leads = sorted(faces, key=lambda face: not face.is_portrait), True
         status = DetectionStatus.ONE_LARGEST if leads else DetectionStatus.SEVERAL
     return b"".join([bytes([status]), *(face.pixels.tobytes() for face in faces[:MAX_FACES_KEPT])])
 

@@ -61,6 +61,7 @@ class FaceCrop(NamedTuple):
 
     pixels: np.ndarray  # (C, H, W) uint8
     box: Box | None
+    is_portrait: bool = False  # whether it fills the picture's middle, with no room for an equal beside it
 
 
 class Preprocessor(nn.Module):
@@ -129,7 +130,8 @@ class Preprocessor(nn.Module):
     def cropped(self, image: Image.Image, face: Detection) -> FaceCrop:
         assert self.detector
         crop = self.detector.crop(image, face).convert("RGB" if self.settings.color else "L")
-        return FaceCrop(self._resized(crop), face.box_in(image))
+        is_central = abs(face.x - image.width / 2) < face.width / 2 and abs(face.y - image.height / 2) < face.height / 2
+        return FaceCrop(self._resized(crop), face.box_in(image), is_central and 3 * face.width > max(image.size))
 
     def whole(self, picture: Any) -> FaceCrop:
         """Without a detector: the picture, or its `box`, as one face."""

@@ -1,0 +1,5 @@
+# Ordinary photos and video, with OpenCV's pretrained YuNet and SFace. Their 11 MB are downloaded on first use.
+image: {detect: yunet, color: true}
+features: [sface]
+classifier:
+  centroid: {metric: cosine}

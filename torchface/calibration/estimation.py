@@ -1,0 +1,96 @@
+"""Estimating how impostors score, from a model and its training set alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchface.calibration.doubles import Pair, best_impostor_scores, find_doubles
+from torchface.calibration.held_out import ImpostorPairs, Ranking, image_folds, person_folds, rank_held_out
+from torchface.calibration.synthetic import synthetic_impostors
+from torchface.calibration.tail import ImpostorTail
+from torchface.errors import UserError, attempt, notify
+from torchface.ops.streams import collect
+from torchface.stages import executor
+from torchface.stages.chain import Chain
+from torchface.stages.classifier import Classifier
+from torchface.stages.feature_set import FeatureSet
+
+# With fewer people than this, they say too little about how high a stranger can score.
+MIN_PEOPLE = 10
+
+
+def held_out_tails(
+    features: Chain, classifier: Classifier, data: FeatureSet, names: Sequence[Any], typical: float, folds: int
+) -> tuple[list[ImpostorTail], list[ImpostorTail]]:
+    """What the training set's people show as each other's impostors: against the gallery, and in pairs.
+
+    `typical` is a training image's usual score for its own class.
+    """
+    people, is_many = len(names), len(names) >= MIN_PEOPLE
+    # Features that learn from people change too much without one of only a few. Others score just as they will in use.
+    is_general = not executor.depends_on_people(features)
+    is_telling = is_many or (is_general and people > 1)
+    by_person = person_folds(data.columns, folds if is_many else people) if is_telling or people > 3 else []
+    by_image = image_folds(data.columns) if people > 2 else []
+    found = [attempt(rank_held_out, features, classifier, data, held) for held in (by_person, by_image)]
+    if is_many and isinstance(found[0], UserError):
+        raise found[0]
+    (strangers, pairs), (members, _) = ((None, None) if isinstance(own, UserError) else own for own in found)
+
+    if doubles := find_doubles(strangers, members, typical) if people > 2 else set():
+        notify(
+            "These names may be one person, or hold each other's photos, so the threshold ignores their likeness",
+            (f"{names[a]} and {names[b]}" for a, b in sorted(doubles)),
+        )
+    if not (strangers and is_telling):
+        return [], []
+    if is_general:
+        sample = data.thinned(ImpostorPairs.MAX_IMAGES)
+        pairs = ImpostorPairs.among(classifier, collect(executor.transform(features, sample).floats()), sample.columns)
+    gallery = people - people // min(folds, people) if is_many else people - 1
+    return _gallery_tails(strangers, doubles, typical, gallery), _pair_tails(pairs, doubles, classifier)
+
+
+def _gallery_tails(strangers: Ranking, doubles: set[Pair], typical: float, gallery: int) -> list[ImpostorTail]:
+    return _tails(best_impostor_scores(strangers, doubles), typical, gallery, len(np.unique(strangers.owners)))
+
+
+def _pair_tails(pairs: ImpostorPairs | None, doubles: set[Pair], classifier: Classifier) -> list[ImpostorTail]:
+    if pairs is None:
+        return []
+    scores = pairs.scores[np.array([(a, b) not in doubles for a, b in pairs.people.tolist()], dtype=bool)]
+    return _tails(scores, _identical(classifier), 1, len(np.unique(pairs.people)))
+
+
+def _tails(scores: np.ndarray, typical: float, gallery: int, impostors: int) -> list[ImpostorTail]:
+    if len(scores) < 2:
+        return []
+    if impostors < MIN_PEOPLE:
+        return [ImpostorTail.of_a_few(scores, typical, gallery)]
+    return [ImpostorTail.fitted("held out", scores, typical, gallery, impostors)]
+
+
+@torch.no_grad()
+def synthetic_tails(
+    features: Chain, classifier: Classifier, faces: Tensor, typical: float, column: int | None = None
+) -> tuple[list[ImpostorTail], list[ImpostorTail]]:
+    """What made-up impostors show: against the whole gallery or one `column` of it, and in pairs with `faces`."""
+    tails, pair_tails, real = [], [], features(faces).flatten(1)
+    for cohort in map(features, synthetic_impostors(faces)):
+        scores = executor.run(classifier, cohort)
+        best, gallery = (scores.amax(1), scores.shape[1]) if column is None else (scores[:, column], 1)
+        tails.append(ImpostorTail.fitted("synthetic", best.cpu().numpy(), typical, gallery))
+        # Each is paired with the face that it was made from, and with its neighbour: two strangers may be alike too.
+        cohort = cohort.flatten(1)
+        for partners in (real[torch.arange(len(cohort)) * len(real) // len(cohort)], cohort.roll(1, 0)):
+            paired = classifier.pair_scores(cohort, partners).cpu().numpy()
+            pair_tails.append(ImpostorTail.fitted("synthetic", paired, _identical(classifier), 1))
+    return tails, pair_tails
+
+
+def _identical(classifier: Classifier) -> float:
+    """The score of a face with itself."""
+    return float(classifier.metric == "cosine")

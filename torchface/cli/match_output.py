@@ -1,0 +1,73 @@
+"""What `identify` prints, and writes to its CSV file."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from torchface.calibration.decision import Match
+from torchface.cli.terminal import say
+from torchface.report.csv_files import write_csv
+from torchface.text import table_lines
+
+CSV_COLUMNS = ("file", "name", "score", "reason", "x", "y", "w", "h", "candidate", "frame")
+
+
+class MatchOutput:
+    """A table or lines of JSON, and rows for `csv_file`. With `only`, just the faces that were given that name."""
+
+    def __init__(self, as_json: bool, csv_file: Path | None, only: Any) -> None:
+        self.as_json, self.csv_file, self.only = as_json, csv_file, only
+        self.faceless: dict[object, None] = {}
+        self._table: list[list[str]] = []
+        self._csv_rows: list[list[Any]] = []
+
+    def picture(self, file: Path, matches: list[Match]) -> bool:
+        """Says whether any of the matches is wanted."""
+        wanted = self._recorded(file, matches)
+        if not self.as_json:
+            self._table += [[str(file), *_cells(match)] for match in wanted]
+        return bool(wanted)
+
+    def video(self, source: Path | int, frames: Iterable[list[Match]]) -> None:
+        """Without JSON, it prints a line only when the answer changes."""
+        self._print_table()
+        shown: list[str] = []
+        for matches in frames:
+            wanted = self._recorded(source, matches, frame=matches[0].image)
+            answer = sorted(str(match.reason or match.name) for match in wanted)
+            if not self.as_json and answer != shown:
+                faces = "; ".join(" ".join(filter(None, _cells(match))) for match in wanted)
+                say(f"{source}  frame {matches[0].image}:  {faces or '-'}")
+            shown = answer
+
+    def close(self) -> None:
+        self._print_table()
+        if self.csv_file:
+            write_csv(self.csv_file, CSV_COLUMNS, self._csv_rows)
+
+    def _recorded(self, source: object, matches: list[Match], **frame: int) -> list[Match]:
+        if matches[0].reason == "no_face":
+            self.faceless[source] = None
+        wanted = [match for match in matches if self.only is None or match.name == self.only]
+        for match in wanted:
+            if self.as_json:
+                fields = {key: getattr(match, key) for key in ("name", "score", "reason", "box", "candidate")}
+                print(json.dumps({"file": str(source), **fields, **frame}), flush=bool(frame))
+            if self.csv_file:
+                answer, box = (match.name, match.score, match.reason), match.box or [None] * 4
+                self._csv_rows.append([str(source), *answer, *box, match.candidate, frame.get("frame")])
+        return wanted
+
+    def _print_table(self) -> None:
+        if self._table:
+            say(*table_lines(["file", "name", "score", "box", "why not named"], self._table, text_columns=5))
+            self._table = []
+
+
+def _cells(match: Match) -> list[str]:
+    why: str = match.reason or ""
+    if why and match.candidate is not None:
+        why = f"{why} (best: {match.candidate})"
+    score = "" if match.score is None else f"{match.score:.3f}"
+    return ["-" if match.reason else str(match.name), score, ",".join(map(str, match.box or ())), why]

@@ -1,0 +1,82 @@
+"""`verify` and `cluster`: comparing faces with each other, which needs no names."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from torchface.cli.options import Device, Out, Overwrite
+from torchface.cli.terminal import command_line, say, tell
+from torchface.errors import UserError, counted, some
+
+if TYPE_CHECKING:
+    from torchface.recognizer.model import Recognizer
+
+AnyModel = Annotated[
+    Path | None, Option(metavar="RUN", help="A run folder, or its model file. By default, the pretrained deep recipe.")
+]
+
+
+def _recognizer(model: Path | None, device: str) -> "Recognizer":
+    from torchface.recognizer.model import Recognizer
+
+    return Recognizer.load(model, device) if model else Recognizer.from_config("deep", device)
+
+
+def verify(
+    a: Annotated[Path, Argument(metavar="A", help="A photo.")],
+    b: Annotated[Path, Argument(metavar="B", help="Another.")],
+    model: AnyModel = None,
+    false_accept_rate: Annotated[float, Option(help="The share of strangers' pairs to take for one person.")] = 0.001,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Say whether the largest faces in two photos are of one person."""
+    verdict = _recognizer(model, device).verify(a.expanduser(), b.expanduser(), false_accept_rate)
+    if as_json:
+        print(json.dumps(verdict._asdict()))
+    else:
+        say(
+            f"{'The same person' if verdict.same else 'Not the same person'}: the score is {verdict.score:.3f}, and "
+            f"the threshold {verdict.threshold:.3f} for a false-accept rate of {100 * false_accept_rate:g}%."
+        )
+
+
+def cluster(
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Photos, or folders of them.")],
+    model: AnyModel = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    device: Device = "auto",
+) -> None:
+    """Group the faces in unlabelled photos by person. No photo is moved or changed."""
+    from torchface.cli.paths import expand, is_video
+    from torchface.experiment.clustering import cluster_photos
+    from torchface.report.cluster_folder import CROPS_FOLDER, write_clusters
+    from torchface.report.output_folder import check_output, new_folder, staged
+
+    check_output(out, overwrite)
+    # A photo that is reached twice would be a group of two.
+    files = list({file.resolve(): file for typed in paths for file in expand(typed)}.values())
+    if videos := list(filter(is_video, files)):
+        tell(f"Note: videos are left out: {some(videos, 3)}.")
+    found = cluster_photos(_recognizer(model, device), [file for file in files if not is_video(file)])
+    for file, reason in found.unreadable.items():
+        tell(f"Cannot read {file}: {reason}.")
+    photos = counted(len(files) - len(videos) - len(found.unreadable), "readable photo")
+    if not found.faces:
+        raise UserError(f"No face was found in {photos}.")
+    out = out or new_folder("cluster")
+    with staged(out, overwrite) as staging:
+        write_clusters(staging, found)
+    alone = sum(face.group is None for face in found.faces)
+    say(
+        f"{counted(len(found.faces), 'face')} in {photos}, of which {len(found.faceless):,} show none: "
+        f"{counted(found.group_count, 'group')}, and {alone:,} on their own.",
+        f"Contact sheets: {out / 'index.html'}",
+        f"Every face:     {out / 'faces.csv'}",
+    )
+    if found.group_count:
+        train = command_line(["torchface", "train", "--data", out / CROPS_FOLDER])
+        say(f"Rename the folders in {out / CROPS_FOLDER} after their people, and then run: {train}")

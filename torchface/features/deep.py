@@ -1,0 +1,62 @@
+"""The pretrained networks as stages. They learn nothing, so each sees each face once."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchface.detection.landmarks import align, find_landmarks
+from torchface.ops.filters import resize
+from torchface.pretrained.sface import CPU_BATCH, FACE_SIDE, GPU_BATCH, SFace
+from torchface.pretrained.yunet import YuNet
+from torchface.settings import checked
+from torchface.stages.imaging import ImageStage
+
+# Where the eyes, the nose and the mouth's corners usually are in a tight crop, in shares of its width and height.
+USUAL_LANDMARKS = ((0.26, 0.23), (0.74, 0.23), (0.5, 0.51), (0.32, 0.8), (0.68, 0.8))
+
+
+class _NetworkStage(ImageStage):
+    def checked_input(self, x: object) -> Tensor:
+        return super().checked_input(x).float()
+
+    def rows_at_once(self, x: Tensor) -> int:
+        return CPU_BATCH if x.is_cpu else GPU_BATCH
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.buffers()).device
+
+
+class SFaceEmbedder(_NetworkStage):
+    """The pretrained SFace: (N, C, H, W) faces that are aligned as it expects -> (N, 128) unit-length embeddings.
+
+    The `yunet` detector aligns the faces in photos, and the `landmarks` stage those that are already cropped.
+    """
+
+    @checked
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = SFace()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.normalize(self.network.embed(resize(x, (FACE_SIDE, FACE_SIDE)).expand(-1, 3, -1, -1)))
+
+
+class LandmarkAlign(_NetworkStage):
+    """Aligns cropped faces on the five landmarks that YuNet finds: (N, C, H, W) -> (N, 3, 112, 112).
+
+    Where it finds none, as in the dark, it takes them to be where they usually are in a tight crop.
+    """
+
+    usual: Tensor
+
+    @checked
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = YuNet()
+        self.register_buffer("usual", torch.tensor(USUAL_LANDMARKS))
+
+    def forward(self, x: Tensor) -> Tensor:
+        landmarks, found = find_landmarks(self.network, x)
+        usual = torch.stack([self.usual[:, 0] * x.shape[3], self.usual[:, 1] * x.shape[2]], dim=1)
+        return align(x, torch.where(found[:, None, None], landmarks, usual))
