@@ -1,26 +1,29 @@
-import html
-import json
-import os
 import re
-import shutil
 import subprocess
 
 import numpy as np
 import pytest
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.io import savemat
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 
+from tests.browser import on_screens, printed_on_a4
 from tests.helpers import metrics, read_csv
 from torchface import run_experiment, write_run
-from torchface.report.canvas import font_for, legible
+from torchface.experiment.result import Grid
+from torchface.report import canvas, run_folder
+from torchface.report.grid_table import GridTable
 from torchface.text import printable, spreadsheet_text
 
 HOSTILE = '<b>张三</b>, "=1+1"'
 NAMES = [HOSTILE, "=cmd()", "$\\frac{$", "tab\tand\x1b[31m\nline", "_Zoé", "Ada"]
-FACE_FIGURES = {"mean_face", "centred_faces", "eigenfaces", "reconstructions", "mistakes", "refused", "let_in"}
+OUTCOMES = {"named", "refused", "misnamed", "let_in"}
+FACE_FIGURES = {"mean_face", "centred_faces", "eigenfaces", "reconstructions", "mistakes", *OUTCOMES}
 OTHER_FIGURES = {
     "grid_heat_map",
     "grid_curves",
@@ -33,6 +36,8 @@ OTHER_FIGURES = {
     "cumulative_match",
     "bp_training",
     "open_set",
+    "roc",
+    "det",
 }
 
 
@@ -47,7 +52,7 @@ def config(tmp_path_factory, orl):
         "features": [{"pca": {"components": 3}}],
         "classifier": {"bp": {"epochs": 30}},
         "distort": {"block": 0.3},
-        "grid": {"bp.hidden": [20, 100], "pca.components": [3, 10, 25]},
+        "grid": {"bp.hidden": [20, 100], "pca.components": {"from": 3, "to": 18}},
     }
 
 
@@ -72,10 +77,11 @@ def test_tensorboard_has_the_figures_curves_and_settings(run):
     events = EventAccumulator(str(run)).Reload()
     assert {tag.split("/")[1] for tag in events.Tags()["images"]} == figures(run)
     curve = events.Scalars("grid/bp.hidden = 100 by pca.components")
-    assert [point.step for point in curve] == [3, 10, 25]
+    assert [point.step for point in curve] == list(range(3, 19))
     assert [point.value for point in curve] == pytest.approx(metrics(run)["grid"]["accuracy"][1])
-    assert len(events.Scalars("bp/loss")) == len(events.Scalars("bp/accuracy")) == 30
-    assert b"bp.momentum" in events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    assert len(events.Scalars("bp/loss")) == len(events.Scalars("bp/training_accuracy")) == 30
+    overlaid = [EventAccumulator(str(folder)).Reload().Tags()["scalars"] for folder in run.glob("grid*")]
+    assert overlaid == [["grid/all rows by pca.components"]] * 2  # a run, and so a colour, for each
     (labels,) = run.rglob("metadata.tsv")
     assert len(labels.read_text("utf-8").splitlines()) == 20 and "\t" not in labels.read_text("utf-8")
     assert np.asarray(Image.open(labels.with_name("sprite.png")).convert("L"))[:48, 10:38].mean() < 200
@@ -83,7 +89,9 @@ def test_tensorboard_has_the_figures_curves_and_settings(run):
 
 def test_the_report_and_the_events_hold_no_paths_and_need_no_network(run):
     page = (run / "report.html").read_text("utf-8")
-    assert "secret_folder" not in page and b"secret_folder" not in next(run.glob("events.*")).read_bytes()
+    assert "secret_folder" not in page and not any(
+        b"secret_folder" in path.read_bytes() for path in run.rglob("events.*")
+    )
     assert not re.search(r'<script|<link|url\(|src="(?!data:)', page)
 
 
@@ -112,9 +120,120 @@ def test_two_classes_get_the_score_plot(tmp_path):
     assert figures(tmp_path) >= {"scores", "directions"}
 
 
-def test_names_are_drawn_with_a_font_that_has_them_or_as_codes():
-    assert legible("Zoé") == "Zoé" and legible("\U000f0123") == "U+F0123 "
-    assert legible("张") == ("张" if font_for("张") else "U+5F20 ")
+def session(folder):
+    """The name, settings and accuracy of the one row that a run folder has in the HPARAMS tab."""
+    runs = {path.parent.name: EventAccumulator(str(path)).Reload() for path in folder.rglob("events.*")}
+    ((name, events),) = [own for own in runs.items() if SESSION_START_INFO_TAG in own[1].summary_metadata]
+    start = parse_session_start_info_plugin_data(events.PluginTagToContent("hparams")[SESSION_START_INFO_TAG])
+    settings = {key: getattr(value, value.WhichOneof("kind")) for key, value in start.hparams.items()}
+    return name, settings, events.Scalars("accuracy")[0].value
+
+
+def test_hparams_has_every_setting_and_other_settings_are_another_run(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+    names = set()
+    for noise in (0, 0.9):
+        write_run(run_experiment(config, overrides={"grid": None, "distort.noise": noise}), tmp_path, overwrite=True)
+        name, settings, accuracy = session(tmp_path)
+        names.add(name)
+        expected = {"distort.noise": noise, "split.test": "1,2,3,4", "reject.false_accept_rate": 0.01, "bp.epochs": 30}
+        assert expected.items() <= settings.items() and accuracy == pytest.approx(metrics(tmp_path)["accuracy"])
+    assert len(names) == 2 and len(list(tmp_path.glob("settings*"))) == 1
+
+
+def test_the_outcomes_are_counted_as_the_predictions_file_has_them(run):
+    rows = [
+        (row["stranger"] == "1", row["correct"] == "1", bool(row["rejected"]))
+        for row in read_csv(run / "predictions.csv")
+    ]
+    counts = {
+        "named": rows.count((False, True, False)),
+        "refused": rows.count((False, True, True)) + rows.count((False, False, True)),
+        "misnamed": rows.count((False, False, False)),
+        "let_in": rows.count((True, False, False)),
+    }
+    tiles = re.search(r'id="outcomes">(.*?)<p>', (run / "report.html").read_text("utf-8"), re.DOTALL)[1]
+    assert metrics(run)["outcomes"] == counts and re.findall(r"<strong>(\d+)", tiles) == list(map(str, counts.values()))
+    assert figures(run) & set(counts) == {outcome for outcome, count in counts.items() if count}
+
+
+def test_the_faces_shown_are_those_that_were_tested(config):
+    result = run_experiment(config, overrides={"grid": None, "reject.false_accept_rate": 1})
+    assert set(result.diagnostics.probes) >= {"named", "misnamed", "mistakes", "let_in"}
+    for _, shown in result.diagnostics.probes.values():
+        assert all((own.face == 0).mean() > 0.29 and (own.lookalike == 0).mean() < 0.01 for own in shown)
+
+
+def test_the_summary_says_what_was_done_in_words(run):
+    page = (run / "report.html").read_text("utf-8")
+    for words in (
+        "principal component analysis (PCA) with components=3, classified by a back-propagation (BP) network",
+        "images 1-4 to test (the probes)",
+        "distorted, with a black block over 30% of the area",
+        "=cmd() (10)",
+        "Of the 20 known faces",
+    ):
+        assert words in page
+
+
+def test_warnings_from_training_reach_the_report(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+    write_run(run_experiment(config, overrides={"grid": None, "bp.learning_rate": 1e-9}), tmp_path)
+    assert "near chance" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_grid_names_its_highest_cell_shows_spreads_and_draws_equal_rows_once():
+    rates = [[0.5, 0.7], [0.6, 0.6], [0.5, 0.7], [0.6, 0.6], [0.2, 0.2], [0.8, 0.9]]
+    table = GridTable.of(Grid({"knn.k": [1, 2, 3], "pca.components": [10, 20]}, list(np.array(rates)), (0, 1), []))
+    text = "\n".join(table.lines())
+    assert "The highest is 85.0, at knn.k = 3 with pca.components = 20. The saved model (*) has 60.0" in text
+    assert "±14.1" in text and list(table.distinct_rows()) == ["knn.k = 1 and 2", "knn.k = 3"]
+
+
+def test_long_names_keep_what_tells_them_apart():
+    names = ["Christopher Lee", "Christopher Li", "Christopher Robin Lee", "Christopher Robin Li", "Ada"]
+    assert canvas.told_apart(names, 14) == [
+        "Chri…opher Lee",
+        "Christopher Li",
+        "Chri…Robin Lee",
+        "Chri… Robin Li",
+        "Ada",
+    ]
+
+
+@given(st.lists(st.text("ab", max_size=4), unique=True), st.integers(0, 30), st.integers(0, 30))
+def test_different_names_never_get_one_label(middles, before, after):
+    labels = canvas.told_apart(["x" * before + middle + "y" * after for middle in middles], 12)
+    assert len(set(labels)) == len(middles) and all(len(label) <= 16 for label in labels)
+
+
+def test_names_are_drawn_with_a_font_that_has_them_or_as_codes(tmp_path, monkeypatch):
+    """The only system font is one made here, whose one character is a black square."""
+    pen, builder = TTGlyphPen(None), FontBuilder(1000, isTTF=True)
+    pen.moveTo((0, 0))
+    for corner in ((0, 1000), (1000, 1000), (1000, 0)):
+        pen.lineTo(corner)
+    pen.closePath()
+    builder.setupGlyphOrder([".notdef", "square"])
+    builder.setupCharacterMap({0xF0124: "square"})
+    builder.setupGlyf({".notdef": TTGlyphPen(None).glyph(), "square": pen.glyph()})
+    builder.setupHorizontalMetrics({".notdef": (1000, 0), "square": (1000, 0)})
+    builder.setupHorizontalHeader(ascent=1000, descent=0)
+    builder.setupNameTable({"familyName": "Square", "styleName": "Regular"})
+    builder.setupOS2()
+    builder.setupPost()
+    builder.save(tmp_path / "square.ttf")
+    monkeypatch.setattr(canvas, "_system_fonts", lambda: [str(tmp_path / "square.ttf")])
+    monkeypatch.setattr(canvas, "_fallbacks", {})
+
+    assert canvas.legible("Zoé\U000f0124\U000f0123") == "Zoé\U000f0124U+F0123 "
+    with canvas.styled(["\U000f0124"]):
+        axes = canvas.frame(2, 2)
+        axes.set_axis_off()
+        axes.text(0.2, 0.2, "\U000f0124", fontsize=72)  # an inch
+        (tmp_path / "drawn.png").write_bytes(canvas.render(axes, "", "", "", "").png)
+    inked = (np.asarray(Image.open(tmp_path / "drawn.png").convert("L")) < 128).sum()
+    assert inked == pytest.approx(canvas.DPI**2, rel=0.05)
 
 
 @given(st.text())
@@ -123,26 +242,23 @@ def test_any_text_is_one_harmless_line(text):
     assert not re.match(r"\s*([=@]|[-+](?![0-9.]+$))", spreadsheet_text(text))
 
 
-PROBE = """<iframe src="report.html" onload="
-  const page = this.contentDocument;
-  document.body.textContent = JSON.stringify({
-    drawn: [...page.querySelectorAll('figure')].filter(f => f.querySelector('img').naturalWidth > 100).map(f => f.id),
-    bold: page.querySelectorAll('b').length,
-    text: page.body.innerText})"></iframe>"""
+def test_in_a_browser_every_figure_is_legible_at_any_width_and_names_are_text(run, tmp_path):
+    seen = on_screens(run / "report.html", tmp_path)
+    for own in seen.values():
+        assert set(own["scales"]) == figures(run) and own["bold"] == 0 and HOSTILE in own["text"]
+        # The figures' text is 15 pixels high as drawn.
+        assert own["overflow"] == 0 and min(own["scales"].values()) * 15 > 9
+        assert "The highest is" in own["text"]
+    assert seen[1280]["scrolled"] == [] and set(seen[390]["scrolled"]) <= {"grid_heat_map", "grid_table", "confusion"}
 
 
-def test_in_a_browser_every_figure_is_drawn_and_names_are_text(run, tmp_path):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not browser:
-        pytest.skip("needs Chromium on the PATH")
-    shutil.copy(run / "report.html", tmp_path)
-    (tmp_path / "probe.html").write_text(PROBE)
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update"]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    flags += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
-    dom = subprocess.run(
-        [browser, *flags, (tmp_path / "probe.html").as_uri()], capture_output=True, timeout=120
-    ).stdout.decode()
-    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
-    assert set(seen["drawn"]) == figures(run) and seen["bold"] == 0 and HOSTILE in seen["text"]
+def test_on_a4_the_grid_and_the_class_bars_are_whole(run, tmp_path):
+    pdf = printed_on_a4(run / "report.html", tmp_path)
+    pages = subprocess.check_output(["pdftotext", "-layout", pdf, "-"], text=True).split("\f")
+    for hidden, rates in zip([20, 100], metrics(run)["grid"]["accuracy"], strict=True):
+        assert f"{hidden} " + " ".join(f"{100 * rate:.1f}" for rate in rates) in " ".join("".join(pages).split())
+    page = str(next(number for number, text in enumerate(pages, 1) if "Accuracy by class" in text))
+    subprocess.run(["pdftoppm", "-f", page, "-l", page, "-r", "96", "-singlefile", pdf, tmp_path / "page"], check=True)
+    blue = (np.asarray(Image.open(tmp_path / "page.ppm")) == (0x25, 0x63, 0xC9)).all(2)
+    bars = np.lib.stride_tricks.sliding_window_view(blue, (5, 12)).all((2, 3))
+    assert bars.any()

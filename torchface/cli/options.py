@@ -21,7 +21,7 @@ Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", hel
 SkipDamaged = Annotated[bool, Option("--skip-damaged", help="Go on without the images that cannot be read.")]
 
 # Their values are taken as typed, since YAML would read a colon, a bracket or a hash in them.
-_VERBATIM = ("data.path", "data.pattern", "split.train_list", "split.test_list")
+_VERBATIM = ("data.path", "data.pattern", "split.train_list", "split.test_list", "split.pairs")
 
 
 def with_plugins(command: Callable[..., None]) -> Callable[..., None]:

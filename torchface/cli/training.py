@@ -112,7 +112,7 @@ def _finish(result: "Result", out: Path | None, overwrite: bool, name: str, disc
     write_run(result, out, overwrite, discard_enrolled)
     for note, items in result.notes.items():
         tell(f"Note: {note_sentence(note, items)}")
-    say(summary.data_sentence(result), "")
+    say(*summary.setting_sentences(result), "")
     if result.grid:
         say(*GridTable.of(result.grid).lines(), "")
     say(summary.accuracy_sentence(result), *summary.further_sentences(result), "")

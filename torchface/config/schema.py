@@ -18,14 +18,15 @@ from torchface.data.images.preprocessor import ImageSettings
 from torchface.data.sets.settings import DataSettings, typed_path
 from torchface.data.splits.protocols import SplitSettings
 from torchface.errors import UserError, notify, suggest
-from torchface.settings import Count, Section, Whole
+from torchface.settings import Count, Section, Share, Whole
 
 MAX_CELLS = 10_000
-PATH_SETTINGS = ("path", "labels_file", "files", "train_list", "test_list")
+PATH_SETTINGS = ("path", "labels_file", "files", "train_list", "test_list", "pairs")
 
 
 class ReportSettings(Section):
     faces: bool = True
+    false_accept_rates: list[Share] = Field([0.001, 0.01, 0.1], max_length=20)  # at which to give the TAR
 
 
 class Config(Section):

@@ -50,6 +50,7 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
 
     counts = notes.count_data(dataset, used)
     result = Result(model, None, notes.data_name(dataset), classes, dataset.samples, counts)
+    result.image_counts = notes.image_counts(dataset, used)
     result.notes = notes.file_notes(faces, used)
     if data is not None:
         counts |= {"trained_on": len(readable) - len(used), "unknown": len(strangers)}
@@ -64,16 +65,17 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
         return FeatureSet.of(rows, targets[indices], model.device)
 
     gallery, probes = images(learned, Distortion()), images(test, config.distort)
-    result.predictions = predict(model, probes, np.arange(len(model.names)), test, has_face[test])
+    columns = np.arange(len(model.names))
+    result.predictions = predict(model, probes, columns, test, has_face[test], result.verification)
     result.diagnostics = diagnose(model, gallery, probes.subset(np.flatnonzero(has_face[test])), config.report.faces)
     if config.report.faces:
-        result.diagnostics.add_wrong(result.predictions, probes, gallery, strangers=False)
+        result.diagnostics.add_probes(result.predictions, probes, gallery, strangers=False)
     if len(strangers):
         probes = images(strangers, config.distort)
-        result.strangers = predict(model, probes, np.arange(len(model.names)), strangers, has_face[strangers])
+        result.strangers = predict(model, probes, columns, strangers, has_face[strangers], result.verification)
         if config.report.faces:
-            result.diagnostics.add_wrong(result.strangers, probes, gallery, strangers=True)
-    result.distortion = config.distort
+            result.diagnostics.add_probes(result.strangers, probes, gallery, strangers=True)
+    result.distortion, result.false_accept_rates = config.distort, config.report.false_accept_rates
     result.notes |= notes.result_notes(result)
     return result
 

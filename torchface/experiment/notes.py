@@ -32,6 +32,11 @@ def count_data(dataset: FaceDataset, used: np.ndarray) -> dict[str, int]:
     return counts | ({"groups": len(dataset.classes)} if dataset.settings.classes == "groups" else {})
 
 
+def image_counts(dataset: FaceDataset, used: np.ndarray) -> dict[str, int]:
+    counts = np.bincount(np.array(dataset.targets)[used])
+    return {dataset.classes[label]: int(counts[label]) for label in np.flatnonzero(counts)}
+
+
 def data_name(dataset: FaceDataset) -> str:
     """The last part of the path only, since a report is made to be passed on."""
     path = dataset.settings.path or ""
@@ -59,9 +64,8 @@ def protocol_notes(protocol: Protocol) -> Notes:
     notes, samples, targets = {}, protocol.dataset.samples, protocol.faces.targets
     if twins := _on_both_sides(protocol):
         notes["Identical images are on both sides of a split, which flatters the accuracy"] = twins
-    if absent := {
-        label for split in protocol.splits for label in np.setdiff1d(targets[split.test], targets[split.train])
-    }:
+    absent = {label for split in protocol.splits for label in np.setdiff1d(targets[split.test], targets[split.train])}
+    if absent and not protocol.of_pairs:
         names = [protocol.dataset.classes[label] for label in sorted(absent)]
         notes["These people are tested but not trained on, so their images count as wrong"] = names
     if protocol.config.data.classes == "groups":
@@ -106,7 +110,7 @@ def _on_both_sides(protocol: Protocol) -> list[str]:
         return []
     pairs = set()
     for split in protocol.splits:
-        trained = dict(zip(hashes[split.train].tolist(), split.train.tolist(), strict=True))
+        trained = {int(hashes[index]): index for index in np.union1d(split.train, split.background).tolist()}
         tested = np.concatenate([split.test, split.strangers]).tolist()
         pairs |= {
             tuple(sorted((trained[hashes[index]], index)))

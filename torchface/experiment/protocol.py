@@ -1,6 +1,7 @@
 """A config's data, read and split: which images are the gallery, and which the probes."""
 
 import random
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -24,17 +25,22 @@ ESTIMATE_IMAGES = 1000
 
 
 class Protocol:
-    """It rests on the config's `data`, `image`, `split` and `seed` alone, so any method can be run on it."""
+    """It rests on the config's `data`, `image`, `split` and `seed` alone, so any method can be run on it.
 
-    def __init__(self, config: Config, device: torch.device, dataset: FaceDataset | None = None) -> None:
+    Whatever one of the `earlier` protocols has already listed, split or read is taken from there.
+    """
+
+    def __init__(self, config: Config, device: torch.device, earlier: Sequence["Protocol"] = ()) -> None:
         self.config, self.device = config, device
-        self.dataset = FaceDataset(**dict(config.data)) if dataset is None else dataset
-        declared = make_splits(self.dataset, config.split, config.seed)
-        sides = [side for split in declared for side in (split.train, split.test, split.strangers)]
-        wanted = np.unique(np.concatenate(sides)) if declared else np.arange(len(self.dataset))
-        sized_on = declared[0].train if declared else wanted
-        preprocessor = self.dataset.sized(Preprocessor(config.image).to(device), sized_on.tolist())
-        self.faces = LoadedSet.scan(self.dataset, preprocessor, wanted)
+        earlier = [other for other in earlier if other.config.data == config.data]
+        self.dataset: FaceDataset = earlier[0].dataset if earlier else FaceDataset(**dict(config.data))
+        alike = [other for other in earlier if (other.config.split, other.config.seed) == (config.split, config.seed)]
+        declared = alike[0].declared if alike else make_splits(self.dataset, config.split, config.seed)
+        self.declared: list[Split] = declared
+        everything = np.arange(len(self.dataset))
+        wanted = np.unique(np.concatenate([side for own in declared for side in own.sides])) if declared else everything
+        self.wanted: np.ndarray = wanted
+        self.faces: LoadedSet = self._read(earlier)
         self.faces.refuse_damage()
 
         self.used = wanted[self.faces.status[wanted] != DetectionStatus.DAMAGED]
@@ -42,16 +48,34 @@ class Protocol:
         self.is_estimate = not declared
         # With one split, its model is the one saved. Otherwise the splits only measure, and the model learns from all.
         self.is_single = len(declared) == 1
-        self.clamp_to_data = not declared or bool(config.split and (config.split.folds or config.split.leave_one_out))
+        self.of_pairs = bool(config.split and config.split.pairs)
+        self.clamp_to_data = not declared or bool(
+            config.split and (config.split.folds or config.split.leave_one_out or config.split.pairs)
+        )
         self.saved_training = declared[0].train if self.is_single else wanted
         self._remembered: dict[object, FeatureSet] = {}
 
-    def _usable(self, split: Split) -> Split:
-        split = Split(*(np.intersect1d(side, self.used) for side in (split.train, split.test, split.strangers)))
-        if not (len(self.with_faces(split.train)) and len(split.test)):
+    def _read(self, earlier: Sequence["Protocol"]) -> LoadedSet:
+        sized_on = self.declared[0].train if self.declared and len(self.declared[0].train) else self.wanted
+        preprocessor = self.dataset.sized(Preprocessor(self.config.image).to(self.device), sized_on.tolist())
+        for other in earlier:
+            if other.faces.preprocessor.settings == preprocessor.settings and np.array_equal(other.wanted, self.wanted):
+                return other.faces
+        return LoadedSet.scan(self.dataset, preprocessor, self.wanted)
+
+    def _usable(self, declared: Split) -> Split:
+        split = declared if len(self.used) == len(self.wanted) else declared.among(self.used)
+        if split.pairs and split.other_pairs:
+            needed = [split.pairs.samples, split.other_pairs.samples]
+        else:
+            learnt_from = [split.train, split.background] if len(declared.background) else [split.train]
+            needed = [*map(self.with_faces, learnt_from), split.test]
+        if not all(map(len, needed)):
             raise UserError(
                 "A side of the split has no usable images. `torchface check` lists what is wrong with them."
             )
+        if split.pairs:
+            return split
         trained, tested = (np.unique(self.faces.targets[side]) for side in (split.train, split.test))
         if not len(np.intersect1d(trained, tested)):
             names = [some((self.dataset.classes[index] for index in side), 3) for side in (tested, trained)]
@@ -85,7 +109,7 @@ class Protocol:
     def require_everyone(self, gallery: FeatureSet) -> None:
         """Refuses a saved model that would lack someone in silence."""
         faceless = np.setdiff1d(self.faces.targets[np.intersect1d(self.saved_training, self.used)], gallery.labels)
-        if (len(faceless) and self.config.data.classes == "people") or not len(gallery):
+        if (len(faceless) and self.config.data.classes == "people" and not self.of_pairs) or not len(gallery):
             names = some(self.dataset.classes[index] for index in faceless) or "anyone"
             raise UserError(f"No training photo of {names} shows one clear face. Add one, or leave them out.")
 
@@ -95,7 +119,7 @@ class Protocol:
         whole = self.faces.all_in(self.used)
         if self.is_single:  # its sides share no image, and only the training side needs copies
             (split,) = self.splits
-            sides = (self.faces.all_in(side) for side in (split.train, split.test, split.strangers))
+            sides = (self.faces.all_in(side) for side in split.sides)
             whole = next((side for side in sides if np.isin(indices, side).all()), whole)
         if (key := (repr(distortion), whole[:1].tobytes(), len(whole))) not in self._remembered:
             rows = self.faces.rows(whole, self.device, partial(distortion.apply, seed=self.config.seed))

@@ -10,8 +10,10 @@ from torchface.data.images.distortion import Distortion
 from torchface.data.sets.samples import Sample
 from torchface.errors import Notes
 from torchface.experiment.diagnostics import Diagnostics
+from torchface.metrics.pairs import PairDecisions
 from torchface.metrics.predictions import Predictions
 from torchface.metrics.rates import OpenSet, wilson_interval
+from torchface.metrics.verification import Verification
 from torchface.recognizer.model import Recognizer
 
 
@@ -50,7 +52,11 @@ class Result:
     # People, or classes, and images: how many were used, of how many found.
     counts: dict[str, int]
     predictions: Predictions | None = None  # for the known people's test images
-    # "test set", "mean over splits" or "estimate from folds"
+    pairs: list[PairDecisions] = field(default_factory=list)  # by fold, in their place, with `split.pairs`
+    verification: Verification = field(default_factory=Verification)  # false if there are no scores of both kinds
+    false_accept_rates: list[float] = field(default_factory=list)  # at which to report the true-accept rate
+    image_counts: dict[str, int] = field(default_factory=dict)  # of each class that was used
+    # "test set", "mean over splits", "mean over folds of pairs" or "estimate from folds"
     accuracy_kind: str = "test set"
     strangers: Predictions | None = None
     distortion: Distortion = field(default_factory=Distortion)  # of the test images
@@ -64,7 +70,9 @@ class Result:
 
     @property
     def split_accuracies(self) -> list[float]:
-        """The rank-1 rate on each split."""
+        """The rank-1 rate on each split; or the share of each fold's pairs that were judged rightly."""
+        if self.pairs:
+            return [float(fold.correct.mean()) for fold in self.pairs]
         return list(self.predictions.accuracy_by(self.predictions.split).values()) if self.predictions else []
 
     @property
@@ -93,12 +101,24 @@ class Result:
 
     @property
     def test_count(self) -> int:
-        return len(self.predictions or ())
+        return len(self.predictions or ()) + sum(len(fold.same) for fold in self.pairs)
 
     @property
     def class_accuracies(self) -> dict[str, float]:
         by_class = self.predictions.accuracy_by(self.predictions.truth) if self.predictions else {}
         return {self.classes[index]: rate for index, rate in by_class.items()}
+
+    @property
+    def cumulative_match(self) -> np.ndarray:
+        """The share of probes whose true class is within the first 1, 2, ... 20 matches."""
+        return self.predictions.cumulative_match(len(self.model.names)) if self.predictions else np.empty(0)
+
+    @property
+    def outcomes(self) -> dict[str, int]:
+        """How many known faces `identify` has "named", "refused" and "misnamed", and how many strangers "let_in"."""
+        known = self.predictions.outcomes(strangers=False) if self.predictions else {}
+        strangers = self.strangers.outcomes(strangers=True) if self.strangers else {}
+        return {outcome: int(mask.sum()) for outcome, mask in (known | strangers).items()}
 
     @property
     def open_set(self) -> OpenSet | None:

@@ -45,7 +45,7 @@ def run_experiment(
         cells = [config.at(cell) for cell in config.cells()]
         here = [index for index, cell in enumerate(cells) if _setup(cell) == _setup(config)]
         runner = Runner(protocol, config, [cells[index] for index in here], modules)
-        saved = runner.fit(protocol.saved_training)
+        saved = runner.fit_saved()
         _record_test_set(protocol, saved)
         records = attempt(runner.run, saved) if protocol.is_estimate else runner.run(saved)
         if isinstance(records, UserError):
@@ -53,7 +53,7 @@ def run_experiment(
             records = Records()
 
         result = _result(protocol, config, saved, records)
-        if records.cell_rates or (cells and records.known):
+        if records.cell_rates or (cells and records.correct):
             result.grid = _grid(protocol, config, cells, here, saved, records, modules)
         if config.choose_on_folds:
             chosen = config.cells()[here[runner.cells.index(saved.config)]]
@@ -102,8 +102,12 @@ def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records)
     dataset = protocol.dataset
     counts = notes.count_data(dataset, protocol.used)
     result = Result(saved.model, config, notes.data_name(dataset), dataset.classes, dataset.samples, counts)
-    result.distortion = config.distort
-    if not protocol.is_single:
+    result.image_counts = notes.image_counts(dataset, protocol.used)
+    result.distortion, result.false_accept_rates = config.distort, config.report.false_accept_rates
+    result.verification, result.pairs = records.verification, records.pairs
+    if protocol.of_pairs:
+        result.accuracy_kind = "mean over folds of pairs"
+    elif not protocol.is_single:
         result.accuracy_kind = "estimate from folds" if protocol.is_estimate else "mean over splits"
     if records.known:
         result.predictions = Predictions.join(records.known)
@@ -125,7 +129,7 @@ def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records)
             if len(images):
                 first = found[0] if records.strangers or protocol.is_single else found[0].judged_by(saved.model)
                 probes = protocol.images(images, config.distort)
-                result.diagnostics.add_wrong(first, probes, shown.gallery, strangers=images is split.strangers)
+                result.diagnostics.add_probes(first, probes, shown.gallery, strangers=images is split.strangers)
     return result
 
 
@@ -145,20 +149,20 @@ def _grid(
     marked = next((index for index in here if _model_key(cells[index]) == saved_key), None)
     if marked is not None and not config.choose_on_folds:
         # In a stack, a network's sums round differently. The marked cell is to be the saved model's very rate.
-        by_split[marked] = np.array([predictions.correct.mean() for predictions in records.known])
+        by_split[marked] = records.rates
 
     elsewhere = defaultdict(list)
     for index in sorted(set(range(len(cells))) - set(here)):
         elsewhere[_setup(cells[index])].append(index)
     for indices in track(list(elsewhere.values()), "Grid"):
         own = [cells[index] for index in indices]
-        found = Runner(Protocol(own[0], protocol.device), own[0], own, modules).run(cells_only=True)
+        found = Runner(Protocol(own[0], protocol.device, [protocol]), own[0], own, modules).run(cells_only=True)
         for index, rates in zip(indices, np.transpose(found.cell_rates), strict=False):
             by_split[index] = rates
+        records.cell_errors += found.cell_errors
 
     if blank := sum(bool(np.isnan(rates).any()) for rates in by_split):
-        errors = map(records.first_tree.error, range(len(here))) if records.first_tree else ()
-        notify(f"{blank:,} of the grid's cells could not be fitted", filter(None, errors))
+        notify(f"{blank:,} of the grid's cells could not be fitted", records.cell_errors)
     classifiers = {repr(cell.classifier): cell.classifier for cell in cells}.values()
     conventions = (getattr(specs.build(spec, modules=modules), "convention", None) for spec in classifiers)
     shape = tuple(map(len, config.grid.values()))

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeGuard, cast
 
 import numpy as np
 import torch
@@ -12,13 +13,17 @@ from torchface.config import specs
 from torchface.config.schema import Config
 from torchface.data.images.loading import DetectionStatus
 from torchface.data.splits.protocols import Split, k_folds
-from torchface.errors import UserError, collecting_notes
+from torchface.errors import Notes, UserError, attempt, collecting_notes
+from torchface.experiment.pairs import judge_pairs, pair_sides
 from torchface.experiment.protocol import Protocol
+from torchface.metrics.pairs import PairDecisions
 from torchface.metrics.predictions import Predictions, predict
+from torchface.metrics.verification import Verification
 from torchface.progress import track
 from torchface.recognizer.model import Recognizer
 from torchface.stages import executor
-from torchface.stages.chain import Chain
+from torchface.stages.chain import Chain, Frozen
+from torchface.stages.classifier import Classifier
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.stage import Stage
 from torchface.stages.tree import StageTree
@@ -40,9 +45,22 @@ class Records:
 
     known: list[Predictions] = field(default_factory=list)
     strangers: list[Predictions] = field(default_factory=list)
+    pairs: list[PairDecisions] = field(default_factory=list)  # in place of those two, with `split.pairs`
+    verification: Verification = field(default_factory=Verification)
     cell_rates: list[np.ndarray] = field(default_factory=list)  # by split, each cell's rank-1 rate
     first: Fitted | None = None
     first_tree: StageTree | None = None
+    cell_errors: list[str] = field(default_factory=list)
+    notes: Notes = field(default_factory=dict)  # of the splits' own models
+
+    @property
+    def correct(self) -> list[np.ndarray]:
+        """By split: whether each probe, or each pair, was got right."""
+        return [own.correct for own in self.pairs] or [own.correct for own in self.known]
+
+    @property
+    def rates(self) -> np.ndarray:
+        return np.array([own.mean() for own in self.correct])
 
 
 class Runner:
@@ -57,40 +75,101 @@ class Runner:
         self.protocol, self.config, self.cells, self.modules = protocol, config, list(cells), modules
         self._originals: dict[str, Stage] = {}
 
-    def fit(self, train: np.ndarray, clamp_to_data: bool = False, calibrated: bool = True) -> Fitted:
-        """The method's model for these training images."""
+    def fit_saved(self) -> Fitted:
+        """The model that a run keeps."""
+        protocol = self.protocol
+        return self.fit(protocol.saved_training, protocol.splits[0].background if protocol.is_single else None)
+
+    def fit(
+        self,
+        train: np.ndarray,
+        background: np.ndarray | None = None,
+        clamp_to_data: bool = False,
+        calibrated: bool = True,
+    ) -> Fitted:
+        """The method's model for these training images. Given any `background` ones, its features learn from those."""
         protocol = self.protocol
         gallery, faces = self._gallery(train)
         if not clamp_to_data and train is protocol.saved_training:
             protocol.require_everyone(gallery)
-        config = self._choose(gallery, faces) if self.config.choose_on_folds else self.config
-        stages = [self._stage(spec, clamp_to_data) for spec in config.chain]
+        others = self._gallery(background) if background is not None and len(background) else None
+        config, features, classifier = self._unfitted(*(others or (gallery, faces)), clamp_to_data)
+        if others:
+            executor.fit(features, others[0])
+        # Frozen, they stay as they are while the gallery is enrolled and the threshold is set.
+        stages = [Frozen(features), classifier] if others else [*features, classifier]
         model = Recognizer.of_stages(stages, config if calibrated else config.model_copy(update={"reject": None}))
         names = [protocol.dataset.classes[label] for label in gallery.classes]
         model.to(protocol.device).fit_faces(gallery, names, protocol.faces.preprocessor, protocol.faces.hashes[faces])
+        model.features = features
         return Fitted(model, config, gallery, faces)
 
     def run(self, saved: Fitted | None = None, cells_only: bool = False) -> Records:
         """Goes through the splits. `saved` is the model of a single split, if it has been fitted already."""
         protocol, records = self.protocol, Records()
         for number, split in enumerate(track(protocol.splits, "Splits")):
-            with collecting_notes():  # those of the saved model are enough
-                if cells_only:
-                    fitted, gallery = None, self._gallery(split.train)[0]
-                else:
-                    reused = saved if protocol.is_single else None
-                    fitted = reused or self.fit(split.train, protocol.clamp_to_data, len(split.strangers) > 0)
-                    gallery = fitted.gallery
-            if fitted:
-                records.first = records.first or fitted
-                records.known.append(self._predict(fitted, split.test, number))
-                if len(split.strangers):
-                    records.strangers.append(self._predict(fitted, split.strangers, number))
-            if self.cells:
+            with collecting_notes() as noted:
+                fitted = None if cells_only else self._test(number, records, saved if protocol.is_single else None)
+                gallery = None
+                if self.cells and (split.pairs or len(split.background)):
+                    records.cell_rates.append(self._rates_one_by_one(number, records))
+                elif self.cells:
+                    gallery = fitted.gallery if fitted else self._gallery(split.train)[0]
+            records.notes = noted | records.notes
+            if gallery is not None:
                 tree = self._tree(self.cells, gallery, protocol.clamp_to_data)
                 records.first_tree = records.first_tree or tree
+                records.cell_errors += map(str, filter(None, map(tree.error, range(len(self.cells)))))
                 records.cell_rates.append(self._rates(tree, self.cells, gallery, split.test))
         return records
+
+    def _test(self, number: int, records: Records, fitted: Fitted | None = None) -> Fitted | None:
+        """Adds one split to the records, and gives its model. Pairs need none."""
+        split = self.protocol.splits[number]
+        if split.pairs:
+            records.pairs.append(decisions := self._judge_pairs(split))
+            records.verification.add(decisions.score, decisions.same)
+            return None
+        fitted = fitted or self.fit(
+            split.train, split.background, self.protocol.clamp_to_data, len(split.strangers) > 0
+        )
+        records.first = records.first or fitted
+        for images, found in ((split.test, records.known), (split.strangers, records.strangers)):
+            if len(images):
+                probes, classes = self.protocol.images(images, self.config.distort), fitted.gallery.classes
+                has_face = self.protocol.faces.status[images] != DetectionStatus.NONE
+                found.append(predict(fitted.model, probes, classes, images, has_face, records.verification, number))
+        return fitted
+
+    def _judge_pairs(self, split: Split) -> PairDecisions:
+        features = Chain(self._stage(spec, True) for spec in self.config.features)
+        classifier = cast(Classifier, self._stage(self.config.classifier, True))
+        learns = any(executor.learns(part) for part in features.modules() if _is_single_stage(part))
+        train, tuning = pair_sides(self.protocol, split, learns or bool(self.config.choose_on_folds))
+        if len(train):
+            gallery, faces = self._gallery(train)
+            _, features, classifier = self._unfitted(gallery, faces, True)
+            executor.fit(features, gallery)
+        assert split.pairs
+        return judge_pairs(self.protocol, split.pairs, tuning, features, classifier, self.config.distort)
+
+    def _rates_one_by_one(self, number: int, records: Records) -> np.ndarray:
+        """For splits on which the stages do not all learn from one set, as those of a StageTree do."""
+        rates = np.full(len(self.cells), np.nan)
+        for index, cell in enumerate(self.cells):
+            runner = Runner(self.protocol, cell.model_copy(update={"reject": None, "choose_on_folds": None}))
+            runner.modules, runner._originals = self.modules, self._originals
+            if isinstance(error := attempt(runner._test, number, own := Records()), UserError):
+                records.cell_errors.append(str(error))
+            else:
+                rates[index] = own.rates[0]
+        return rates
+
+    def _unfitted(self, data: FeatureSet, faces: np.ndarray, clamp_to_data: bool) -> tuple[Config, Chain, Classifier]:
+        """The config, with any settings chosen on this data, and its stages."""
+        config = self._choose(data, faces) if self.config.choose_on_folds else self.config
+        *features, classifier = (self._stage(spec, clamp_to_data) for spec in config.chain)
+        return config, Chain(features), cast(Classifier, classifier)
 
     def _stage(self, spec: specs.Spec, clamp_to_data: bool) -> Stage:
         """Stages that learn nothing are made once, and then remember their outputs from one split to the next."""
@@ -100,11 +179,6 @@ class Runner:
 
     def _gallery(self, train: np.ndarray) -> tuple[FeatureSet, np.ndarray]:
         return self.protocol.gallery(train, Chain(self._stage(spec, True) for spec in self.config.features))
-
-    def _predict(self, fitted: Fitted, images: np.ndarray, split: int) -> Predictions:
-        probes = self.protocol.images(images, self.config.distort)
-        has_face = self.protocol.faces.status[images] != DetectionStatus.NONE
-        return predict(fitted.model, probes, fitted.gallery.classes, images, has_face, split)
 
     def _tree(self, cells: Sequence[Config], gallery: FeatureSet, clamp_to_data: bool) -> StageTree:
         return StageTree([cell.chain for cell in cells], lambda spec: self._stage(spec, clamp_to_data)).fit(gallery)
@@ -138,3 +212,7 @@ class Runner:
             part = gallery.subset(np.flatnonzero(~held))
             right += np.rint(held.sum() * self._rates(self._tree(cells, part, True), cells, part, faces[held]))
         return cells[int(np.nan_to_num(right, nan=-1).argmax())]
+
+
+def _is_single_stage(module: nn.Module) -> TypeGuard[Stage]:
+    return isinstance(module, Stage) and not isinstance(module, executor.Composite)

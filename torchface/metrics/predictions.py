@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from torchface.calibration.decision import top_two
+from torchface.metrics.verification import Verification
 from torchface.ops.streams import collect, map_batches
 from torchface.recognizer.pipeline import Pipeline
 from torchface.stages import executor
 from torchface.stages.feature_set import FeatureSet
 
 NOBODY = -1
+MAX_RANK = 20
 
 
 @dataclass
@@ -55,35 +57,49 @@ class Predictions:
         """Both right and not rejected."""
         return self.correct & (self.reason == "")
 
-    def wrong_outcomes(self, strangers: bool) -> dict[str, np.ndarray]:
-        """Masks of the ways to go wrong. A mistake is one of rank 1, whether or not `identify` would refuse it."""
+    def outcomes(self, strangers: bool) -> dict[str, np.ndarray]:
+        """Masks of what `identify` does with the probes. Each known face is named, refused or misnamed."""
+        accepted = self.reason == ""
         if strangers:
-            return {"let_in": self.reason == ""}
-        return {"mistakes": ~self.correct & (self.predicted != NOBODY), "refused": self.correct & (self.reason != "")}
+            return {"let_in": accepted}
+        return {"named": self.identified, "refused": ~accepted, "misnamed": accepted & ~self.correct}
 
     def accuracy_by(self, group: np.ndarray) -> dict[int, float]:
         counts, right = np.bincount(group), np.bincount(group, self.correct)
         return {int(index): float(right[index] / counts[index]) for index in np.flatnonzero(counts)}
 
-    def cumulative_match(self, ranks: int) -> np.ndarray:
-        """The share of probes whose true class is within the first 1, 2, ... `ranks`: the CMC curve."""
+    def cumulative_match(self, classes: int) -> np.ndarray:
+        """The share of probes whose true class is within the first 1, 2, ... of so many: the CMC curve."""
+        ranks = min(classes, MAX_RANK)
         return np.searchsorted(np.sort(self.rank), np.arange(1, ranks + 1), side="right") / len(self)
 
 
 @torch.no_grad()
 def predict(
-    model: Pipeline, probes: FeatureSet, classes: np.ndarray, samples: np.ndarray, has_face: np.ndarray, split: int = 0
+    model: Pipeline,
+    probes: FeatureSet,
+    classes: np.ndarray,
+    samples: np.ndarray,
+    has_face: np.ndarray,
+    verification: Verification,
+    split: int = 0,
 ) -> Predictions:
-    """`classes` gives the label of each of the model's columns, in rising order, and `samples` each probe's index."""
+    """`classes` gives the label of each of the model's columns, in rising order, and `samples` each probe's index.
+
+    Every score is also added to `verification`: as genuine in the probe's own column, and elsewhere as an impostor's.
+    """
     truth = probes.labels
     own_column = np.searchsorted(classes, truth).clip(max=len(classes) - 1)
     features = collect(executor.transform(model.features, probes).floats())
     is_face = collect(map_batches(model.calibration.are_faces, probes.x)).cpu().numpy() & has_face
     parts = []
     step = model.classifier.rows_at_once(features)
-    for rows, own in zip(features.split(step), torch.from_numpy(own_column).split(step), strict=True):
-        scores = model.classifier(rows)
-        parts.append([part.cpu() for part in (*top_two(scores), _ranks(scores, own.to(scores.device)))])
+    for batch in (slice(start, start + step) for start in range(0, len(features), step)):
+        scores = model.classifier(features[batch])
+        ranks = _ranks(scores, torch.from_numpy(own_column[batch]).to(scores.device))
+        parts.append([part.cpu() for part in (*top_two(scores), ranks)])
+        claims = np.where(has_face[batch, None], scores.float().cpu().numpy(), -np.inf)
+        verification.add(claims, truth[batch, None] == classes)
     column, score, lead, rank = (torch.cat(part).numpy() for part in zip(*parts, strict=True))
     return Predictions(
         samples,

@@ -1,10 +1,12 @@
 """The look of every figure, and its one rendering, which the PNG file, TensorBoard and the report all share."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -16,12 +18,18 @@ from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from PIL import Image
 
-from torchface.text import shortened
+from torchface.data.sets.samples import shared_start
+from torchface.text import printable, shortened
 
 DPI = 110
+FONT_POINTS = 10
+LEGIBLE_PIXELS = 9.5  # the least height of text on a screen
+# In inches. A figure this narrow, with text of FONT_POINTS, can be read whole on a phone.
+WIDTH = 5.05
+LEGEND_ROW, LETTER = 0.23, 0.085
 INK, MUTED, BLUE, ORANGE = "#1c2430", "#667085", "#2563c9", "#e4572e"
 _STYLE: dict[Any, Any] = {
-    "font.size": 10,
+    "font.size": FONT_POINTS,
     "text.color": INK,
     "text.parse_math": False,  # or a name with two dollar signs would be typeset
     "text.usetex": False,
@@ -51,6 +59,7 @@ class RenderedFigure:
     png: bytes
     width: int
     height: int
+    legible_width: int  # the least at which its text can be read
 
 
 def _has_glyph(path: str, character: str) -> bool:
@@ -93,6 +102,25 @@ def legible(text: object, length: int = 24) -> str:
     return "".join(c if c.isascii() or font_for(c) else f"U+{ord(c):04X} " for c in shortened(text, length))
 
 
+def told_apart(names: Sequence[str], length: int) -> list[str]:
+    """`legible` names. Where cutting would make some look alike, they keep the part in which they differ."""
+    texts, alike = list(map(printable, names)), defaultdict(list)
+    for text in texts:
+        alike[text[: length - 1]].append(text)
+    shared = {start: len(shared_start(group)) for start, group in alike.items() if len(group) > 1}
+    head = length // 3
+    room = length - head - 1
+
+    def cut(text: str) -> str:
+        if len(text) <= length or text[: length - 1] not in shared:
+            return shortened(text, length)
+        return text[:head] + "…" + shortened(text[min(shared[text[: length - 1]] - 2, len(text) - room) :], room)
+
+    labels = list(map(cut, texts))
+    counts = Counter(labels)
+    return [legible(own, length) + f" #{number}" * (counts[own] > 1) for number, own in enumerate(labels, 1)]
+
+
 @contextmanager
 def styled(texts: Iterable[object]) -> Iterator[None]:
     """Figures are made inside this, with fonts for all of `texts`."""
@@ -116,20 +144,47 @@ def frame(
     return Figure(size, DPI).add_axes((left / size[0], bottom / size[1], width / size[0], height / size[1]), **kind)
 
 
-def plot_frame(x_label: str, y_label: str, right: float = 0.25) -> Axes:
-    axes = frame(5.4, 3.3, right=right)
+def plot_frame(
+    x_label: str, y_label: str, legend: Sequence[str] = (), right: float = 0.25, tick_room: float = 0
+) -> Axes:
+    """With room below for a `legend` of these labels, and for ticks that take so many more inches."""
+    axes = frame(WIDTH - 0.75 - right, 2.9, left=0.75, bottom=0.6 + tick_room + legend_room(legend), right=right)
     axes.grid(True)
     axes.set_xlabel(x_label)
     axes.set_ylabel(y_label)
+    # Left to find their own places, the labels would measure every tick once more.
+    axes.xaxis.set_label_coords(0.5, -(0.32 + tick_room) / 2.9)
+    axes.yaxis.set_label_coords(-0.52 / (WIDTH - 0.75 - right), 0.5)
     return axes
 
 
-def side_legend(axes: Axes, handles: list[Any], labels: list[str]) -> None:
-    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=9, handletextpad=0.4)
+def frame_3d(legend: Sequence[str] = ()) -> Any:
+    return frame(WIDTH - 0.55, 3.6, left=0.05, bottom=0.3 + legend_room(legend), right=0.5, top=-0.2, projection="3d")
 
 
-def legend_room(labels: Iterable[str]) -> float:
-    return 0.7 + 0.085 * max(map(width_of, labels), default=0)
+def _legend_columns(labels: Sequence[str]) -> int:
+    return max(1, int((WIDTH - 0.2) / (0.6 + LETTER * max(map(width_of, labels), default=0))))
+
+
+def legend_room(labels: Sequence[str]) -> float:
+    return LEGEND_ROW * -(-len(labels) // _legend_columns(labels))
+
+
+def add_legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    columns = _legend_columns(labels)
+    axes.figure.legend(handles, labels, loc="lower center", ncols=columns, handletextpad=0.4, columnspacing=1.2)
+
+
+def draw_curves(
+    axes: Axes, curves: Sequence[tuple[Any, Any]], labels: Sequence[str] = (), markers: bool = True
+) -> None:
+    """The x and y values of each. Colour, dashes and marker all differ, for print and for overlaps."""
+    lines = []
+    for number, ((x, y), colour) in enumerate(zip(curves, colours(len(curves)), strict=True)):
+        dashes, marker = ("-", "--", "-.", ":")[number % 4], "os^DvPX"[number % 7] * markers
+        lines += axes.plot(x, y, linestyle=dashes, marker=marker, color=colour, markersize=4)
+    if labels:
+        add_legend(axes, lines, labels)
 
 
 def width_of(text: str) -> float:
@@ -161,4 +216,12 @@ def render(axes: Axes, section: str, name: str, title: str, caption: str) -> Ren
     canvas.draw()
     image, file = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"), io.BytesIO()
     image.save(file, "PNG", compress_level=2)
-    return RenderedFigure(section, name, title, caption, file.getvalue(), *image.size)
+    smallest = min([FONT_POINTS, *(float(text.get_fontsize()) for text in axes.texts)]) * DPI / 72
+    legible_width = min(image.width, round(image.width * LEGIBLE_PIXELS / smallest))
+    return RenderedFigure(section, name, title, caption, file.getvalue(), *image.size, legible_width)
+
+
+def write_figures(folder: Path, pictures: Iterable[RenderedFigure]) -> None:
+    (folder / "figures").mkdir()
+    for picture in pictures:
+        (folder / "figures" / f"{picture.name}.png").write_bytes(picture.png)

@@ -38,7 +38,7 @@ def write_predictions(path: Path, result: Result) -> None:
                     result.classes[truth],
                     "" if predicted == NOBODY else result.classes[predicted],
                     int(truth == predicted),
-                    float(f"{score:.6g}") if math.isfinite(score) else "",
+                    _score_cell(score),
                     int(rank) if math.isfinite(rank) else "",
                     reason,
                     int(predictions is result.strangers),
@@ -46,3 +46,16 @@ def write_predictions(path: Path, result: Result) -> None:
                 ]
 
     write_csv(path, ["file", "label", "predicted", "correct", "score", "rank", "rejected", "stranger", "split"], rows())
+
+
+def write_pairs(path: Path, result: Result) -> None:
+    rows = (
+        [*(result.samples[index].source for index in pair), int(same), _score_cell(score), int(correct), number]
+        for number, fold in enumerate(result.pairs, 1)
+        for pair, same, score, correct in zip(fold.samples, fold.same, fold.score, fold.correct, strict=True)
+    )
+    write_csv(path, ["first", "second", "same", "score", "correct", "fold"], rows)
+
+
+def _score_cell(score: float) -> float | str:
+    return float(f"{score:.6g}") if math.isfinite(score) else ""

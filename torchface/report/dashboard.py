@@ -1,7 +1,10 @@
 """A result as TensorBoard events."""
 
+import hashlib
 import math
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from torchface.config import specs
+from torchface.errors import note_sentence
 from torchface.experiment.result import Result
 from torchface.report import summary
 from torchface.report.canvas import RenderedFigure
@@ -21,71 +25,132 @@ from torchface.stages.diagnostics import TrainingHistory
 from torchface.text import markdown_block, printable
 
 THUMBNAIL = 48
-MAX_CURVES = 100
+MAX_CURVES, MAX_OVERLAID = 100, 16
 
 
 def write_dashboard(folder: Path, result: Result, pictures: list[RenderedFigure]) -> None:
-    with SummaryWriter(str(folder), max_queue=10_000) as writer:
-        events = writer._get_file_writer()
-        for picture in pictures:
-            image = Summary.Image(
-                height=picture.height, width=picture.width, colorspace=3, encoded_image_string=picture.png
-            )
-            events.add_summary(
-                Summary(value=[Summary.Value(tag=f"{picture.section.lower()}/{picture.name}", image=image)]), 0
-            )
-
-        rates = {} if result.accuracy is None else {"accuracy": result.accuracy}
-        if open_set := result.open_set:
-            rates["strangers/false_accept_rate"] = open_set.false_accept_rate
-            rates["strangers/false_accept_rate_asked"] = open_set.asked or 1
-            rates["strangers/identification_rate"] = open_set.identification_rate
+    rates = _rates(result)
+    write_session(folder, "settings", run_settings(result), rates)
+    with events_in(folder) as writer:
+        add_figures(writer, pictures)
         for tag, rate in rates.items():
             writer.add_scalar(tag, rate, 0)
-        # Written here, as `add_hparams` would make a second run of them.
-        for message in hparams(dict(_settings(result)), rates):
-            events.add_summary(message)
-
         for history in result.diagnostics.offered(TrainingHistory):
             for epoch, (loss, accuracy) in enumerate(zip(history.loss, history.accuracy, strict=True), 1):
                 writer.add_scalar("bp/loss", loss, epoch)
-                writer.add_scalar("bp/accuracy", accuracy, epoch)
+                writer.add_scalar("bp/training_accuracy", accuracy, epoch)
         if result.grid:
             table = GridTable.of(result.grid)
-            _add_curves(writer, table)
+            _add_curves(writer, folder, table)
             writer.add_text("grid/table", markdown_block(table.lines()))
-        sentences = [
-            summary.data_sentence(result),
-            summary.accuracy_sentence(result),
-            *summary.further_sentences(result),
-        ]
-        writer.add_text("summary", markdown_block([*sentences, *result.notes]))
+        notes = (note_sentence(*note) for note in result.notes.items())
+        writer.add_text("summary", markdown_block([*summary.sentences(result), *notes]))
         if config := summary.config_text(result, portable=True):
             writer.add_text("config", markdown_block(config.splitlines()))
         _add_embedding(writer, result)
 
 
-def _settings(result: Result) -> Iterator[tuple[str, Any]]:
-    chain = specs.describe_chain(result.model.stages)[0]
-    settings = {f"{name}.{key}": value for name, _, own in specs.walk(chain) for key, value in own.items()}
-    settings |= {"data": result.data_name, "recipe": summary.recipe(result)} | (
-        {"seed": result.config.seed} if result.config else {}
-    )
-    for key, value in settings.items():
-        yield key, value if isinstance(value, int | float) else printable(specs.summary(value))
+def events_in(folder: Path) -> SummaryWriter:
+    return SummaryWriter(str(folder), max_queue=10_000)
 
 
-def _add_curves(writer: SummaryWriter, table: GridTable) -> None:
+def add_figures(writer: SummaryWriter, pictures: list[RenderedFigure]) -> None:
+    """As they are: `add_image` would encode each again."""
+    for picture in pictures:
+        image = Summary.Image(
+            height=picture.height, width=picture.width, colorspace=3, encoded_image_string=picture.png
+        )
+        value = Summary.Value(tag=f"{picture.section.lower()}/{picture.name}", image=image)
+        writer._get_file_writer().add_summary(Summary(value=[value]), 0)
+
+
+def run_name(text: str) -> str:
+    """Users' text, as the name of a folder on any system."""
+    return re.sub(r"[^\w=+,.-]+", "_", text.replace(" = ", "="))[:50].strip("._")
+
+
+def write_session(
+    folder: Path,
+    name: str,
+    settings: Mapping[str, Any],
+    rates: Mapping[str, float],
+    curves: Mapping[str, Sequence[float]] | None = None,
+) -> None:
+    """A row of the HPARAMS tab, as a run of its own. `curves` have a value for each step from 1.
+
+    A running TensorBoard keeps the first settings that it read under a run's name, so other settings get another name.
+    """
+    plain = {
+        key: own if isinstance(own, int | float) else printable(specs.summary(own)) for key, own in settings.items()
+    }
+    digest = hashlib.sha256(ascii((name, plain)).encode()).hexdigest()[:8]
+    with events_in(folder / f"{run_name(name)}-{digest}") as writer:
+        # Without the first message, the tab takes its columns from every run, and not from the first that it finds.
+        for message in hparams(plain, {})[1:]:
+            writer._get_file_writer().add_summary(message)
+        for tag, rate in rates.items():
+            writer.add_scalar(tag, rate, 0)
+        for tag, values in (curves or {}).items():
+            for step, value in enumerate(values, 1):
+                writer.add_scalar(tag, value, step)
+
+
+def _rates(result: Result) -> dict[str, float]:
+    rates = {"accuracy": result.accuracy, "identified": result.identified}
+    if result.verification:
+        rates["verification/eer"] = result.verification.eer
+    if open_set := result.open_set:
+        rates["strangers/false_accept_rate"] = open_set.false_accept_rate
+        rates["strangers/false_accept_rate_asked"] = open_set.asked or 1
+        rates["strangers/identification_rate"] = open_set.identification_rate
+    return {tag: rate for tag, rate in rates.items() if rate is not None}
+
+
+def run_settings(result: Result) -> dict[str, Any]:
+    """Every setting that bears on the result, by dotted name."""
+    model = result.model
+    sections = summary.config_values(result.config, portable=True) if result.config else {}
+    sections |= {
+        "image": model.preprocessor.settings.model_dump(mode="json"),
+        "reject": model.calibration.settings and model.calibration.settings.model_dump(),
+        "distort": result.distortion.model_dump(),
+    }
+    chain = specs.describe_chain(model.stages)[0]
+    return dotted_settings(sections, chain) | {"data": result.data_name, "recipe": summary.recipe(result)}
+
+
+def dotted_settings(sections: Mapping[str, Any], chain: list[specs.Spec]) -> dict[str, Any]:
+    """A second stage of one kind is `pca#2`."""
+    groups = {name: own for name, own in sections.items() if name not in ("features", "classifier", "report", "grid")}
+    if sections.get("choose_on_folds"):
+        groups["grid"] = sections["grid"]
+    seen: Counter[str] = Counter()
+    for name, _, own in specs.walk(chain):
+        seen[name] += 1
+        groups[name + f"#{seen[name]}" * (seen[name] > 1)] = own or True
+    settings: dict[str, Any] = {}
+    for name, own in groups.items():
+        settings |= {f"{name}.{key}": value for key, value in own.items()} if isinstance(own, dict) else {name: own}
+    return settings
+
+
+def _add_curves(writer: SummaryWriter, folder: Path, table: GridTable) -> None:
     """Steps are the column's values, such as the dimension; or, if those are not whole, their places."""
     whole = table.positions and all(isinstance(position, int) for position in table.positions)
     steps = table.positions if table.positions and whole else range(len(table.columns))
-    for row, rates in enumerate(table.rates[:MAX_CURVES]):
+
+    def add(writer: SummaryWriter, title: str, rates: np.ndarray) -> None:
         for step, rate in sorted(zip(steps, rates.tolist(), strict=True)):
             if not math.isnan(rate):
-                writer.add_scalar(
-                    f"grid/{table.row_title(row).replace('/', '|')} by {table.column_axis}", rate / 100, int(step)
-                )
-    writer.add_custom_scalars({"Grid": {f"Recognition rate by {table.column_axis}": ["Multiline", ["grid/.*"]]}})
+                writer.add_scalar(f"grid/{title.replace('/', '|')} by {table.column_axis}", rate / 100, int(step))
+
+    for row, rates in enumerate(table.rates[:MAX_CURVES]):
+        add(writer, table.row_title(row), rates)
+    # TensorBoard gives a colour to each run, so curves in one chart each need their own.
+    if 1 < len(rows := table.distinct_rows()) <= MAX_OVERLAID:
+        for number, (title, rates) in enumerate(rows.items(), 1):
+            with events_in(folder / f"grid{number}_{run_name(title)}") as own:
+                add(own, "all rows", rates)
 
 
 def _add_embedding(writer: SummaryWriter, result: Result) -> None:

@@ -15,13 +15,12 @@ from torchface.report.canvas import (
     MUTED,
     ORANGE,
     RenderedFigure,
+    add_legend,
     colours,
-    frame,
-    legend_room,
-    legible,
+    frame_3d,
     plot_frame,
     render,
-    side_legend,
+    told_apart,
 )
 from torchface.stages.diagnostics import Spectrum
 
@@ -60,28 +59,25 @@ def scatter(points: np.ndarray, groups: np.ndarray, names: Sequence[str], axis_n
     """Two or three columns of points, one colour a group."""
     present, shades = np.unique(groups, return_inverse=True)
     palette = colours(len(present))
-    labels = [legible(names[group]) for group in present] if 1 < len(present) <= MAX_LEGEND else []
-    right = legend_room(labels) if labels else 0.25
+    labels = told_apart([names[group] for group in present], 24) if 1 < len(present) <= MAX_LEGEND else []
     axes: Any
     if points.shape[1] == 2:
-        axes = plot_frame(axis_names[0], axis_names[1], right)
+        axes = plot_frame(axis_names[0], axis_names[1], labels)
     else:
-        axes = frame(5.6, 4.1, left=0.1, bottom=0.2, right=right + 0.4, top=-0.2, projection="3d")
+        axes = frame_3d(labels)
         axes.set(xlabel=axis_names[0], ylabel=axis_names[1], zlabel=axis_names[2])
-        axes.locator_params(nbins=4)
-        axes.tick_params(labelsize=8)
-    axes.scatter(*points.T, c=palette[shades], s=26 if len(points) < 500 else 10, linewidths=0, alpha=0.9)
+        axes.locator_params(nbins=3)
+    axes.scatter(*points.T, c=palette[shades], s=22 if len(points) < 500 else 9, linewidths=0, alpha=0.9)
     if labels:
-        side_legend(axes, [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette], labels)
-        axes.get_legend().set_bbox_to_anchor((1.01 if points.shape[1] == 2 else 1.15, 1))
+        add_legend(axes, [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette], labels)
     return axes
 
 
 def _score_plot(sets: dict[str, tuple[np.ndarray, np.ndarray]], names: Sequence[str]) -> Axes:
     scores, classes = next(iter(sets.values()))
     present = np.unique(np.concatenate([own for _, own in sets.values()]))
-    labels = [legible(names[index]) for index in present] + ["midpoint"]
-    axes = plot_frame("Sample", "Score", legend_room(labels))
+    labels = [*told_apart([names[index] for index in present], 24), "midpoint"]
+    axes = plot_frame("Sample", "Score", labels)
     start = 0
     for title, (own_scores, own_classes) in sets.items():
         order = own_classes.argsort(stable=True)
@@ -93,7 +89,7 @@ def _score_plot(sets: dict[str, tuple[np.ndarray, np.ndarray]], names: Sequence[
         start += len(order)
     midpoint = np.mean([scores[classes == index].mean() for index in np.unique(classes)])
     dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours(len(present))]
-    side_legend(axes, [*dots, axes.axhline(midpoint, color=INK, linestyle="--", linewidth=1.2)], labels)
+    add_legend(axes, [*dots, axes.axhline(midpoint, color=INK, linestyle="--", linewidth=1.2)], labels)
     return axes
 
 

@@ -1,14 +1,22 @@
 """A grid of any number of axes, laid flat: its last axis across, and all the others down."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
 
 from torchface.config.schema import without_folders
 from torchface.config.specs import summary
+from torchface.errors import some
 from torchface.experiment.result import Grid
 from torchface.text import printable, table_lines
+
+# So many letters of a table fit across a page of A4.
+PAGE_LETTERS = 96
+MAX_LETTERS = 28  # across one cell
 
 
 @dataclass
@@ -20,8 +28,9 @@ class GridTable:
     # The columns' values, if they are numbers.
     positions: list[float] | None
     rates: np.ndarray  # in per cent
+    spreads: np.ndarray  # their standard deviations over the splits
     marked: tuple[int, int] | None
-    caption: str
+    conventions: list[str]
 
     @classmethod
     def of(cls, grid: Grid) -> "GridTable":
@@ -32,7 +41,6 @@ class GridTable:
         marked = (
             divmod(int(np.ravel_multi_index(grid.marked, grid.accuracy.shape)), len(values)) if grid.marked else None
         )
-        saved = "The marked cell is the saved model" if marked else "The saved model's settings are not on the grid"
         return cls(
             row_axes,
             rows,
@@ -40,14 +48,37 @@ class GridTable:
             [printable(summary(value)) for value in values],
             values if all(type(value) in (int, float) for value in values) else None,
             100 * grid.accuracy.reshape(len(rows), len(values)),
+            100 * grid.spread.reshape(len(rows), len(values)),
             marked,
-            " ".join(
-                [
-                    f"Per cent of test images named rightly. {saved}; test rates play no part in choosing it.",
-                    *grid.conventions,
-                ]
-            ),
+            grid.conventions,
         )
+
+    @cached_property
+    def highest(self) -> np.ndarray:
+        """A mask of the cells with the highest rate."""
+        return np.isclose(self.rates, np.nan_to_num(self.rates).max(), rtol=0, atol=1e-9)
+
+    @cached_property
+    def has_spread(self) -> bool:
+        return bool(np.isfinite(self.spreads).any())
+
+    def caption(self, mark: str) -> str:
+        """`mark` says how the saved model's cell is shown."""
+        sentences = ["Accuracy on the test set, in per cent."]
+        if cells := np.argwhere(self.highest).tolist():
+            sentences.append(f"The highest is {self.cell_text(*cells[0])}, at {some(map(self._settings, cells), 2)}.")
+        saved = "The saved model's settings are not on the grid"
+        if self.marked:
+            saved = f"The saved model ({mark}) has {self.cell_text(*self.marked)}, at {self._settings(self.marked)}"
+        return " ".join([*sentences, f"{saved}; test rates play no part in choosing it.", *self.conventions])
+
+    def _settings(self, cell: Sequence[int]) -> str:
+        row = f"{self.row_title(cell[0])} with " if self.row_axes else ""
+        return f"{row}{self.column_axis} = {self.columns[cell[1]]}"
+
+    @property
+    def corner(self) -> str:
+        return " \\ ".join(filter(None, (self.row_axis, self.column_axis)))
 
     @property
     def row_axis(self) -> str:
@@ -60,14 +91,43 @@ class GridTable:
         rate = self.rates[row, column]
         return "–" if np.isnan(rate) else f"{rate:.1f}"
 
+    def spread_text(self, row: int, column: int) -> str:
+        spread = self.spreads[row, column]
+        return "" if np.isnan(spread) else f"±{spread:.1f}"
+
+    def distinct_rows(self) -> dict[str, np.ndarray]:
+        """Each row's rates by its title. Equal rows, whose curves would hide each other, are given once."""
+        alike = defaultdict(list)
+        for row, rates in enumerate(self.rates):
+            alike[rates.tobytes()].append(row)
+        return {
+            " and ".join([self.row_title(first), *(self.rows[row] for row in others)]): self.rates[first]
+            for first, *others in alike.values()
+        }
+
+    def column_runs(self) -> list[range]:
+        """The columns, in runs that each fit across a page."""
+        return page_runs(self.columns, len("100.0"), self.rows)
+
     def lines(self) -> list[str]:
-        """As plain text, with a star for the mark."""
+        """As plain text, with a star for the saved model."""
 
-        def cell(row: int, column: int) -> str:
-            return self.cell_text(row, column) + ("*" if (row, column) == self.marked else " ")
+        def block(text: Callable[[int, int], str]) -> list[str]:
+            rows = (
+                [
+                    label,
+                    *(text(row, at) + ("*" if (row, at) == self.marked else " ") for at in range(len(self.columns))),
+                ]
+                for row, label in enumerate(self.rows)
+            )
+            return table_lines([self.corner, *(f"{column} " for column in self.columns)], rows)
 
-        corner = " \\ ".join(filter(None, (self.row_axis, self.column_axis)))
-        rows = (
-            [label, *(cell(row, column) for column in range(len(self.columns)))] for row, label in enumerate(self.rows)
-        )
-        return [*table_lines([corner, *(f"{column} " for column in self.columns)], rows), self.caption]
+        spreads = ["", "Standard deviations over the splits:", *block(self.spread_text)] if self.has_spread else []
+        return [*block(self.cell_text), self.caption("*"), *spreads]
+
+
+def page_runs(headers: Sequence[str], cell_letters: int, row_labels: Sequence[str]) -> list[range]:
+    """Runs of a table's columns that each fit across a page. Long headers and labels are wrapped there."""
+    room = PAGE_LETTERS - max(0, min(MAX_LETTERS, max(map(len, row_labels))) - 8)
+    step = max(1, room // (1 + max(cell_letters, min(MAX_LETTERS, max(map(len, headers))))))
+    return [range(start, min(start + step, len(headers))) for start in range(0, len(headers), step)]

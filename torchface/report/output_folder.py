@@ -107,5 +107,7 @@ def _move_in(staging: Path, out: Path) -> None:
         os.replace(staging / name, out / name)
     for name in old - new:
         (out / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            (out / name).parent.rmdir()  # only if that left it empty
     list_files(new)
     storage.remove_staged(out)

@@ -6,8 +6,8 @@ from pathlib import Path
 from torchface.experiment.result import Result
 from torchface.model_file import storage
 from torchface.report import summary
-from torchface.report.canvas import RenderedFigure, styled
-from torchface.report.csv_files import write_predictions
+from torchface.report.canvas import RenderedFigure, styled, write_figures
+from torchface.report.csv_files import write_pairs, write_predictions
 from torchface.report.dashboard import write_dashboard
 from torchface.report.face_figures import face_figures
 from torchface.report.feature_figures import feature_figures
@@ -16,6 +16,7 @@ from torchface.report.grid_table import GridTable
 from torchface.report.output_folder import staged
 from torchface.report.page import write_page
 from torchface.report.score_figures import score_figures
+from torchface.report.verification_figures import verification_figures
 
 
 def draw(result: Result) -> list[RenderedFigure]:
@@ -26,6 +27,7 @@ def draw(result: Result) -> list[RenderedFigure]:
         return [
             *(grid_figures(table) if table else ()),
             *score_figures(result),
+            *verification_figures(result.verification),
             *face_figures(result),
             *feature_figures(result),
         ]
@@ -44,8 +46,8 @@ def write_run(result: Result, folder: str | Path, overwrite: bool = False, disca
         metrics = json.dumps(summary.metrics(result), indent=1, ensure_ascii=False)
         (staging / "metrics.json").write_text(metrics + "\n", "utf-8", errors="backslashreplace")
         write_predictions(staging / "predictions.csv", result)
-        (staging / "figures").mkdir()
-        for picture in pictures:
-            (staging / "figures" / f"{picture.name}.png").write_bytes(picture.png)
+        if result.pairs:
+            write_pairs(staging / "pairs.csv", result)
+        write_figures(staging, pictures)
         write_page(staging / "report.html", result, pictures)
         write_dashboard(staging, result, pictures)

@@ -1,6 +1,6 @@
-"""Figures of how training went, and of how well the model predictions."""
+"""Figures of how training went, and of how well the model identifies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,17 +9,26 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from torchface.experiment.result import Result
 from torchface.metrics.predictions import NOBODY, Predictions
 from torchface.metrics.rates import OpenSet
-from torchface.report.canvas import BLUE, INK, MUTED, ORANGE, RenderedFigure, legible, plot_frame, render
+from torchface.report.canvas import (
+    BLUE,
+    INK,
+    MUTED,
+    ORANGE,
+    RenderedFigure,
+    draw_curves,
+    plot_frame,
+    render,
+    told_apart,
+)
 from torchface.report.grid_figures import matrix_axes
 from torchface.stages.diagnostics import TrainingHistory
 from torchface.text import percent
 
 MAX_CONFUSED = 50
-RANKS = 20
 
 
 def _history(history: TrainingHistory) -> Axes:
-    axes = plot_frame("Epoch", "Loss", right=0.8)
+    axes = plot_frame("Epoch", "Training loss", right=0.8)
     epochs, style = np.arange(1, len(history.loss) + 1), "o-" if len(history.loss) < 20 else "-"
     axes.plot(epochs, history.loss, style, color=BLUE)
     axes.set_ylim(bottom=0)
@@ -34,7 +43,7 @@ def _history(history: TrainingHistory) -> Axes:
 def _confusion(predictions: Predictions, names: list[str]) -> tuple[Axes, str]:
     predictions = predictions[predictions.predicted != NOBODY]
     classes = np.union1d(predictions.truth, predictions.predicted)
-    caption = "Darker is a larger share of the row's images. All that is off the diagonal is an error."
+    caption = "Best matches, with nobody refused. Darker is a larger share of the row; off the diagonal is an error."
     if len(classes) > MAX_CONFUSED:
         wrong = predictions[~predictions.correct]
         errors = np.bincount(np.concatenate([wrong.truth, wrong.predicted]), minlength=classes[-1] + 1)[classes]
@@ -44,7 +53,8 @@ def _confusion(predictions: Predictions, names: list[str]) -> tuple[Axes, str]:
     counts = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(counts, (np.searchsorted(classes, shown.truth), np.searchsorted(classes, shown.predicted)), 1)
     shares = counts / np.bincount(predictions.truth, minlength=classes[-1] + 1)[classes, None].clip(min=1)
-    labels, side = [legible(names[index], 18) for index in classes], float(np.clip(4.6 / len(classes), 0.12, 1.3))
+    labels = told_apart([names[index] for index in classes], 18)
+    side = float(np.clip(3.2 / len(classes), 0.125, 1.3))
     axes = matrix_axes(shares, labels, labels, (side, side), ("True class", "Taken for"), "Blues")
     axes.collections[0].set_clim(0, 1)
     for (row, column), count in np.ndenumerate(counts) if len(classes) <= 15 else ():
@@ -59,17 +69,17 @@ def _confusion(predictions: Predictions, names: list[str]) -> tuple[Axes, str]:
     return axes, caption
 
 
-def _cumulative_match(predictions: Predictions, classes: int) -> Axes:
-    axes = plot_frame("Rank", "True class within this rank (%)")
-    rates = 100 * predictions.cumulative_match(min(RANKS, classes))
-    axes.plot(np.arange(1, len(rates) + 1), rates, "o-", color=BLUE, markersize=4)
-    axes.xaxis.set_major_locator(MaxNLocator(10, integer=True))
-    axes.set_ylim(min(90, rates[0] - 3), 100.5)
+def match_curves(curves: Sequence[np.ndarray], labels: Sequence[str] = ()) -> Axes:
+    """Each one's rates at ranks 1, 2, and so on."""
+    axes = plot_frame("Rank", "True class within this rank (%)", labels)
+    draw_curves(axes, [(np.arange(1, len(rates) + 1), 100 * rates) for rates in curves], labels)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    axes.set_ylim(min(90, *(100 * rates[0] - 3 for rates in curves)), 100.5)
     return axes
 
 
 def _open_set(open_set: OpenSet) -> Axes:
-    axes = plot_frame("Strangers let in (%)", "Known faces named rightly (%)")
+    axes = plot_frame("Strangers let in, FPIR (%)", "Named rightly, DIR (%)")
     axes.step(*(100 * open_set.curve.T), where="post", color=BLUE)
     axes.set_xscale("symlog", linthresh=1)
     axes.set_xticks([0, 0.5, 1, 2, 5, 10, 20, 50, 100])
@@ -93,7 +103,7 @@ def _open_set(open_set: OpenSet) -> Axes:
 def score_figures(result: Result) -> Iterator[RenderedFigure]:
     if open_set := result.open_set:
         caption = "The curve tries every threshold. The dot is the model's own, which was set without these images."
-        yield render(_open_set(open_set), "Strangers", "open_set", "Identification against false accepts", caption)
+        yield render(_open_set(open_set), "Outcomes", "open_set", "Identification against false accepts", caption)
     for history in result.diagnostics.offered(TrainingHistory):
         yield render(
             _history(history),
@@ -105,11 +115,9 @@ def score_figures(result: Result) -> Iterator[RenderedFigure]:
     if result.predictions and (result.predictions.predicted != NOBODY).any():
         axes, caption = _confusion(result.predictions, result.classes)
         yield render(axes, "Errors", "confusion", "Confusion matrix", caption)
-        caption = "The share of test images whose true class is among the best-scored few."
+        caption = (
+            "The share of probes whose true class is among the best-scored few (CMC). It starts at the rank-1 rate."
+        )
         yield render(
-            _cumulative_match(result.predictions, len(result.model.names)),
-            "Errors",
-            "cumulative_match",
-            "Cumulative match curve",
-            caption,
+            match_curves([result.cumulative_match]), "Errors", "cumulative_match", "Cumulative match curve", caption
         )

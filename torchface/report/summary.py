@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 
 from torchface.config import specs, yaml_text
-from torchface.config.schema import without_folders
-from torchface.errors import counted
+from torchface.config.schema import Config, without_folders
+from torchface.errors import counted, some
 from torchface.experiment.result import Result
+from torchface.report.wording import distortion_words, method_words, split_words
 from torchface.text import percent
 
 
 def metrics(result: Result) -> dict[str, Any]:
     values: dict[str, Any] = {
         "accuracy": result.accuracy,
-        "accuracy_kind": result.accuracy_kind if result.predictions else None,
+        "accuracy_kind": result.accuracy_kind if result.accuracy is not None else None,
         "identified": result.identified,
+        "outcomes": result.outcomes,
+        "verification": _verification(result),
         "train_count": result.train_count,
         "test_count": result.test_count,
         "confidence_interval": result.interval,
@@ -34,7 +37,7 @@ def metrics(result: Result) -> dict[str, Any]:
     if result.chosen:
         values["chosen"] = result.chosen
     if result.predictions:
-        values["cumulative_match"] = result.predictions.cumulative_match(min(20, len(result.model.names))).tolist()
+        values["cumulative_match"] = result.cumulative_match.tolist()
     if open_set := result.open_set:
         values["open_set"] = {
             "false_accept_rate_asked": open_set.asked,
@@ -44,6 +47,20 @@ def metrics(result: Result) -> dict[str, Any]:
         }
     if math.isfinite(result.model.threshold):
         values["threshold"] = result.model.threshold
+    return values
+
+
+def _verification(result: Result) -> dict[str, Any] | None:
+    if not (verification := result.verification):
+        return None
+    values: dict[str, Any] = {
+        "eer": verification.eer,
+        "tar_at_far": {f"{rate:g}": verification.tar_at(rate) for rate in result.false_accept_rates},
+        "genuine_count": verification.genuine_count,
+        "impostor_count": verification.impostor_count,
+    }
+    if result.pairs:
+        values["thresholds"] = [fold.threshold if math.isfinite(fold.threshold) else None for fold in result.pairs]
     return values
 
 
@@ -63,9 +80,29 @@ def data_sentence(result: Result) -> str:
     people = f"{counts['people']:,} of {counted(counts['people_found'], 'person', 'people')}{groups}"
     if groups and counts["people_found"] == counts["groups"]:  # nothing tells the people apart
         people = counted(counts["groups"], "group")
-    return (
-        f"Used {people} and {counts['images']:,} of {counted(counts['images_found'], 'image')} in {result.data_name}."
-    )
+    images = f"{counts['images']:,} of {counted(counts['images_found'], 'image')}"
+    first = some((f"{name} ({count:,})" for name, count in result.image_counts.items()), 4)
+    return f"Used {people} and {images} in {result.data_name}: {first}."
+
+
+def method_sentence(result: Result) -> str:
+    if result.pairs:
+        return f"Method: {method_words(result.model.stages)}; pairs are compared by the embeddings alone."
+    return f"Method: {method_words(result.model.stages)}."
+
+
+def setting_sentences(result: Result) -> list[str]:
+    """What was tested, and how."""
+    sentences = [data_sentence(result), method_sentence(result)]
+    if result.config and result.accuracy_kind != "estimate from folds":
+        sentences.append(f"Split: {split_words(result.config.split, len(result.split_accuracies))}.")
+    if distorted := distortion_words(result.distortion):
+        sentences.append(f"The test images were distorted, with {distorted}. The training images were not.")
+    return sentences
+
+
+def sentences(result: Result) -> list[str]:
+    return [*setting_sentences(result), accuracy_sentence(result), *further_sentences(result)]
 
 
 def accuracy_sentence(result: Result) -> str:
@@ -74,51 +111,67 @@ def accuracy_sentence(result: Result) -> str:
     if result.interval:
         detail = f"95% interval {percent(result.interval[0])} to {percent(result.interval[1])}"
     else:
-        detail = f"standard deviation {percent(result.spread or 0)} over {len(result.split_accuracies):,} splits"
+        splits = counted(len(result.split_accuracies), "fold" if result.pairs else "split")
+        detail = f"standard deviation {percent(result.spread or 0)} over {splits}"
     rate, trained = f"Accuracy: {percent(result.accuracy)}", f"{result.train_count:,}"
     if result.accuracy_kind == "test set":
-        return f"{rate} on {counted(result.test_count, 'test image')} ({detail}), after training on {trained}."
+        return f"{rate} on {counted(result.test_count, 'test image')} ({detail}), after training on {trained} images."
     return f"{rate}, {result.accuracy_kind} ({detail}). The saved model is trained on all {trained} images."
 
 
 def further_sentences(result: Result) -> list[str]:
-    sentences = []
+    sentences = _outcome_sentences(result) if result.predictions else []
     if not result.model.people and result.predictions:
         sentences.append(
             "By class: " + ", ".join(f"{name} {percent(rate)}" for name, rate in result.class_accuracies.items()) + "."
         )
     if result.chosen:
         sentences.append(f"Chosen on folds of the training set: {specs.summary(result.chosen)}.")
-    if open_set := result.open_set:
-        asked = f" (asked for {percent(open_set.asked)})" if open_set.asked else ""
-        sentences.append(
-            f"Strangers let in: {percent(open_set.false_accept_rate)} of {open_set.stranger_count:,} images{asked}. "
-            f"Known faces accepted and named rightly: {percent(open_set.identification_rate)}."
-        )
-    if result.identified is not None and result.identified < (result.accuracy or 0) - 1e-9 and not open_set:
-        sentences.append(
-            f"That is with nobody refused. identify, which refuses doubtful faces, names {percent(result.identified)} "
-            "of them rightly" + ("; a higher --false-accept-rate names more." if result.model.calibration.note else ".")
-        )
-    elif result.identified is not None and result.model.calibration.note and not open_set:
-        sentences.append(f"identify, which refuses strangers, names {percent(result.identified)} of them rightly.")
     if note := result.model.calibration.note:
         sentences.append(note)
+    if (verification := result.verification) and result.model.people:
+        rates = {rate: verification.tar_at(rate) for rate in result.false_accept_rates}
+        reached = [f"{percent(tar)} at {100 * rate:g}%" for rate, tar in rates.items() if tar is not None]
+        sentences.append(
+            f"Verification (is this the same person?): equal error rate (EER) {percent(verification.eer)}"
+            + (f"; true accepts (TAR) of {', '.join(reached)} false accepts (FAR)." if reached else ".")
+        )
     return sentences
 
 
+def _outcome_sentences(result: Result) -> list[str]:
+    outcomes, has_threshold = result.outcomes, bool(result.model.calibration.note)
+    sentences = ["That is the rank-1 rate: how often the best match is right, with nobody refused."]
+    if outcomes["refused"] or has_threshold or result.strangers:
+        remedy = " A higher --false-accept-rate names more." if outcomes["refused"] and has_threshold else ""
+        sentences.append(
+            f"identify refuses doubtful faces. Of the {result.test_count:,} known faces, it names "
+            f"{outcomes['named']:,} rightly ({percent(result.identified or 0)}, the DIR), refuses "
+            f"{outcomes['refused']:,} and misnames {outcomes['misnamed']:,}.{remedy}"
+        )
+    if open_set := result.open_set:
+        asked = f"; asked for {percent(open_set.asked)}" if open_set.asked else ""
+        sentences.append(
+            f"Strangers let in: {outcomes['let_in']:,} of {counted(open_set.stranger_count, 'image')} "
+            f"({percent(open_set.false_accept_rate)}, the FPIR{asked})."
+        )
+    return sentences
+
+
+def config_values(config: Config, portable: bool = False) -> dict[str, Any]:
+    """The settings that repeat a run. `portable` cuts each path to its last part, for showing to others."""
+    data, split = config.data, config.split
+    values = config.model_copy(update={"data": data.absolute(), "split": split and split.absolute()}).resolved()
+    if not portable:
+        return values
+    given = {
+        name: {key: value for key, value in section.items() if value is not None}
+        if isinstance(section, dict)
+        else section
+        for name, section in values.items()
+    }
+    return without_folders("", given)
+
+
 def config_text(result: Result, portable: bool = False) -> str | None:
-    """The config that repeats the run. `portable` cuts each path to its last part, for showing to others."""
-    if result.config is None:
-        return None
-    data, split = result.config.data, result.config.split
-    values = result.config.model_copy(update={"data": data.absolute(), "split": split and split.absolute()}).resolved()
-    if portable:
-        given = {
-            name: {key: value for key, value in section.items() if value is not None}
-            if isinstance(section, dict)
-            else section
-            for name, section in values.items()
-        }
-        values = without_folders("", given)
-    return yaml_text.dump(values)
+    return yaml_text.dump(config_values(result.config, portable)) if result.config else None

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -11,9 +11,10 @@ from pydantic import Field, model_validator
 from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.samples import Sample
 from torchface.data.sets.selection import owner, with_numbers
-from torchface.data.sets.settings import absolute_path
+from torchface.data.sets.settings import absolute_path, typed_path
 from torchface.data.sets.sides import held_out
 from torchface.data.splits.files import listed_split, read_split_files
+from torchface.data.splits.pairs import Pairs, read_pairs
 from torchface.errors import UserError, some
 from torchface.settings import Count, ImageNumbers, Section, Share
 
@@ -33,6 +34,9 @@ class SplitSettings(Section):
     files: str | list[str] | None = None
     train_list: str | None = None
     test_list: str | None = None
+    pairs: str | None = None
+    skip_missing: bool = False
+    unseen: Share | None = Field(None, lt=1)
     strangers: Share | None = None
     stranger_folds: Count | None = Field(None, ge=2, le=MAX_SPLITS)
 
@@ -46,6 +50,7 @@ class SplitSettings(Section):
             "leave_one_out",
             "files",
             "train_list test_list",
+            "pairs",
         )
         used = [names[0] for keys in protocols if (names := [name for name in keys.split() if getattr(self, name)])]
         if not used:
@@ -61,6 +66,10 @@ class SplitSettings(Section):
             raise ValueError("repeats needs a random split: train_per_person, test_share or folds.")
         if self.strangers and self.stranger_folds:
             raise ValueError("strangers and split.stranger_folds are two ways to hold people out. Keep one.")
+        if self.pairs and (self.unseen or self.strangers or self.stranger_folds):
+            raise ValueError("pairs holds people out by itself. Remove split.unseen and the settings for strangers.")
+        if self.skip_missing and not self.pairs:
+            raise ValueError("skip_missing is for split.pairs. Remove it.")
         if both := set(self.train or ()) & set(self.test or ()):
             raise ValueError(f"train and split.test both hold image {min(both)}. Take it out of one.")
         return self
@@ -68,7 +77,8 @@ class SplitSettings(Section):
     def absolute(self) -> "SplitSettings":
         """The same settings, with paths that hold from any folder."""
         files = [self.files] if isinstance(self.files, str) else self.files
-        paths = {name: absolute_path(place) for name in ("train_list", "test_list") if (place := getattr(self, name))}
+        lists = ("train_list", "test_list", "pairs")
+        paths = {name: absolute_path(place) for name in lists if (place := getattr(self, name))}
         return self.model_copy(update=paths | {"files": files and list(map(absolute_path, files))})
 
 
@@ -80,6 +90,21 @@ class Split:
     test: np.ndarray
     # Images of people who are not in the training set at all.
     strangers: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
+    # Images of yet other people. If there are any, the features learn from them alone, and `train` is only the gallery.
+    background: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
+    # With a pairs file: this fold's pairs, whose images are `test`, and those of all the other folds.
+    pairs: Pairs | None = None
+    other_pairs: Pairs | None = None
+
+    @property
+    def sides(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        return self.train, self.test, self.strangers, self.background
+
+    def among(self, images: np.ndarray) -> "Split":
+        """Without any other images, or the pairs that they are in."""
+        own, others = (pairs and pairs.among(images) for pairs in (self.pairs, self.other_pairs))
+        train, test, strangers, background = (np.intersect1d(side, images) for side in self.sides)
+        return Split(train, test, strangers, background, own, others)
 
 
 def make_splits(dataset: FaceDataset, settings: SplitSettings | None, seed: int) -> list[Split]:
@@ -96,6 +121,8 @@ def make_splits(dataset: FaceDataset, settings: SplitSettings | None, seed: int)
                 'Ask for fewer, as with --set "split={folds: 10}"'
             )
 
+    if settings.pairs:
+        return _pair_folds(dataset, read_pairs(typed_path(settings.pairs), samples, settings.skip_missing))
     if settings.train or settings.test:
         splits = [_by_number(samples, settings)]
     elif settings.files or settings.train_list or settings.test_list:
@@ -121,6 +148,8 @@ def make_splits(dataset: FaceDataset, settings: SplitSettings | None, seed: int)
         within_limit(settings.repeats)
         splits = [_random(dataset, settings, rng) for _ in range(settings.repeats)]
 
+    if settings.unseen:
+        splits = [_with_unseen(split, dataset, settings.unseen, rng) for split in splits]
     if settings.strangers or settings.stranger_folds:
         splits = [part for split in splits for part in _with_strangers(split, dataset, settings, rng)]
     if not splits or not all(len(split.test) for split in splits):
@@ -192,18 +221,45 @@ def _random(dataset: FaceDataset, settings: SplitSettings, rng: random.Random) -
     return _holding_out(test, len(dataset))
 
 
-def _with_strangers(split: Split, dataset: FaceDataset, settings: SplitSettings, rng: random.Random) -> list[Split]:
+def _pair_folds(dataset: FaceDataset, pairs: Pairs) -> list[Split]:
+    """A fold trains on the people who are in none of its pairs."""
+    targets = np.array(dataset.targets)
+    if dataset.settings.classes == "groups" or len(np.unique(pairs.folds)) < 2:
+        raise UserError(
+            f"split.pairs needs photos for two folds or more, and classes that are the file's people. These are "
+            f"{some(dataset.classes, 3)}: see `torchface check`."
+        )
+    splits = []
+    for fold in np.unique(pairs.folds):
+        own, others = pairs.where(pairs.folds == fold), pairs.where(pairs.folds != fold)
+        train = np.flatnonzero(~np.isin(targets, targets[own.samples]))
+        splits.append(Split(train, np.unique(own.samples), pairs=own, other_pairs=others))
+    return splits
+
+
+def _with_unseen(split: Split, dataset: FaceDataset, share: float, rng: random.Random) -> Split:
     people, targets = len(dataset.classes), np.array(dataset.targets)
-    if dataset.settings.classes == "groups" or people < (settings.stranger_folds or 2):
+    if dataset.settings.classes == "groups" or people < 3:
+        raise UserError("split.unseen needs classes that are people, and three or more of them. Remove it.")
+    # Someone who is tested is always among them: with leave_one_out, only one person is.
+    tested = np.unique(targets[split.test]).tolist()
+    order = rng.sample(tested, len(tested)) + rng.sample(sorted({*range(people)} - {*tested}), people - len(tested))
+    unseen = np.isin(targets, order[: min(people - 1, max(2, round(people * share)))])
+    images = np.union1d(split.train, split.test)
+    return Split(split.train[unseen[split.train]], split.test[unseen[split.test]], background=images[~unseen[images]])
+
+
+def _with_strangers(split: Split, dataset: FaceDataset, settings: SplitSettings, rng: random.Random) -> list[Split]:
+    targets = np.array(dataset.targets)
+    people = np.setdiff1d(targets, targets[split.background]).tolist()
+    if dataset.settings.classes == "groups" or len(people) < (settings.stranger_folds or 2):
         raise UserError(
             "Holding strangers out needs classes that are people, and more of them. Remove that split setting."
         )
     if folds := settings.stranger_folds:
-        groups = [list(range(first, people, folds)) for first in range(folds)]
+        groups = [people[first::folds] for first in range(folds)]
     else:
-        groups = [rng.sample(range(people), min(people - 1, max(1, round(people * (settings.strangers or 0)))))]
+        groups = [rng.sample(people, min(len(people) - 1, max(1, round(len(people) * (settings.strangers or 0)))))]
+    train, test = split.train, split.test
     masks = [np.isin(targets, group) for group in groups]
-    return [
-        Split(split.train[~out[split.train]], split.test[~out[split.test]], split.test[out[split.test]])
-        for out in masks
-    ]
+    return [replace(split, train=train[~out[train]], test=test[~out[test]], strangers=test[out[test]]) for out in masks]

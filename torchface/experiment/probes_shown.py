@@ -1,4 +1,4 @@
-"""Some of the faces that a model got wrong, as they were tested."""
+"""Some probes for the report, as they were tested, each with the image that it was matched to."""
 
 from typing import NamedTuple
 
@@ -8,23 +8,22 @@ from torchface.metrics.predictions import Predictions
 from torchface.ops.streams import collect
 from torchface.stages.feature_set import FeatureSet
 
-MAX_SHOWN = 24
 MAX_COMPARED = 50
 
 
-class WrongAnswer(NamedTuple):
+class ShownProbe(NamedTuple):
     face: np.ndarray  # (C, H, W) uint8
     truth: int
     lookalike: np.ndarray | None  # the nearest training image of the best class, if there is one at hand
-    taken_for: int
+    taken_for: int  # NOBODY where no face was found
 
 
-def wrong_answers(
-    predictions: Predictions, which: np.ndarray, probes: FeatureSet, gallery: FeatureSet
-) -> list[WrongAnswer]:
+def shown_probes(
+    predictions: Predictions, which: np.ndarray, probes: FeatureSet, gallery: FeatureSet, limit: int
+) -> list[ShownProbe]:
     """An even sample of the probes that the mask `which` picks. `predictions` has an entry for each probe."""
     picked = np.flatnonzero(which)
-    picked = picked[np.unique(np.linspace(0, len(picked) - 1, min(len(picked), MAX_SHOWN)).astype(int))]
+    picked = picked[np.unique(np.linspace(0, len(picked) - 1, min(len(picked), limit)).astype(int))]
     if not len(picked):
         return []
     shown = []
@@ -33,5 +32,5 @@ def wrong_answers(
         if len(members := np.flatnonzero(gallery.labels == taken_for)[:MAX_COMPARED]):
             theirs = collect(gallery.subset(members).x).cpu()
             lookalike = theirs[(theirs.float() - face).flatten(1).norm(dim=1).argmin()].numpy()
-        shown.append(WrongAnswer(face.numpy(), int(predictions.truth[index]), lookalike, taken_for))
+        shown.append(ShownProbe(face.numpy(), int(predictions.truth[index]), lookalike, taken_for))
     return shown

@@ -1,0 +1,68 @@
+"""Verification: how well a threshold parts genuine scores (the same person) from impostor scores (two people)."""
+
+import numpy as np
+
+MAX_DISTINCT_SCORES = 1 << 18
+SCORES_AT_ONCE = 1 << 20
+
+
+class Verification:
+    """A tally of genuine and impostor scores, in bounded memory. A score at or above a threshold is accepted.
+
+    Past MAX_DISTINCT_SCORES, all scores lose their last binary digits. That keeps their order, so each point of the
+    curve is still exact, and only some points between are left out.
+    """
+
+    def __init__(self) -> None:
+        self._scores = np.empty(0, np.float32)  # distinct and rising
+        self._counts = np.empty((2, 0))  # at each score: the genuine, and the impostors
+        self._dropped_bits = 0
+
+    def add(self, scores: np.ndarray, genuine: np.ndarray) -> None:
+        """Counts some scores. `genuine` is a mask of their shape."""
+        scores, genuine = scores.astype(np.float32, copy=False).ravel(), genuine.ravel()
+        for start in range(0, len(scores), SCORES_AT_ONCE):
+            part = slice(start, start + SCORES_AT_ONCE)
+            rounded = self._rounded(scores[part])
+            distinct, totals = np.unique(rounded, return_counts=True)
+            own = np.bincount(np.searchsorted(distinct, rounded[genuine[part]]), minlength=len(distinct))
+            self._keep(np.concatenate([self._scores, distinct]), np.hstack([self._counts, [own, totals - own]]))
+
+    def _rounded(self, scores: np.ndarray) -> np.ndarray:
+        return (scores.view(np.int32) >> self._dropped_bits << self._dropped_bits).view(np.float32)
+
+    def _keep(self, scores: np.ndarray, counts: np.ndarray) -> None:
+        order = scores.argsort(stable=True)  # of two sorted runs, so this only merges them
+        scores, counts = scores[order], counts[:, order]
+        while len(starts := np.flatnonzero(np.r_[True, scores[1:] != scores[:-1]])) > MAX_DISTINCT_SCORES:
+            self._dropped_bits += 1
+            scores = self._rounded(scores)
+        self._scores, self._counts = scores[starts], np.add.reduceat(counts, starts, axis=1)
+
+    @property
+    def genuine_count(self) -> int:
+        return int(self._counts[0].sum())
+
+    @property
+    def impostor_count(self) -> int:
+        return int(self._counts[1].sum())
+
+    def __bool__(self) -> bool:
+        """Whether it has scores of both kinds, as every rate needs."""
+        return bool(self._counts.sum(1).all())
+
+    def roc(self) -> tuple[np.ndarray, np.ndarray]:
+        """The false-accept rate (FAR) and the true-accept rate (TAR) as the threshold falls: (0, 0) to (1, 1)."""
+        genuine, impostors = np.pad(self._counts[:, ::-1].cumsum(1), ((0, 0), (1, 0)))
+        return impostors / impostors[-1], genuine / genuine[-1]
+
+    @property
+    def eer(self) -> float:
+        """The equal error rate: where the ROC curve, drawn with straight lines, has FAR = 1 - TAR."""
+        far, tar = self.roc()
+        return float(np.interp(1, far + tar, far))
+
+    def tar_at(self, false_accept_rate: float) -> float | None:
+        """The highest TAR with no more than this FAR. None if one impostor is already a larger share than that."""
+        far, tar = self.roc()
+        return float(tar[far <= false_accept_rate][-1]) if 1 / self.impostor_count <= false_accept_rate else None

@@ -1,0 +1,95 @@
+"""A config's method, split and distortion in words."""
+
+from torchface.config import specs
+from torchface.data.images.distortion import Distortion
+from torchface.data.splits.protocols import SplitSettings
+from torchface.errors import counted, some
+from torchface.stages.chain import Chain
+
+# A stage that is not here goes by its name in configs.
+_STAGE_WORDS = {
+    "align": "alignment",
+    "bp": "a back-propagation (BP) network",
+    "centroid": "the nearest class mean",
+    "codes": "DCTNet codes",
+    "equalize": "histogram equalisation",
+    "farthest": "the opposite of the farthest neighbour",
+    "gabor": "Gabor filters",
+    "ica": "independent component analysis (ICA)",
+    "knn": "the nearest neighbours (k-NN)",
+    "lda": "linear discriminant analysis (LDA)",
+    "light": "lighting normalisation",
+    "mirror": "mirrored training copies",
+    "pca": "principal component analysis (PCA)",
+    "rbf": "a radial basis function (RBF) network",
+    "tones": "intensity histograms",
+    "unit_length": "scaling to unit length",
+    "wccn": "within-class covariance normalisation (WCCN)",
+}
+
+
+def method_words(stages: Chain) -> str:
+    """Such as "the raw pixels, classified by the nearest neighbours (k-NN) with k=3"."""
+
+    def words(spec: specs.Spec) -> str:
+        ((kind, settings),) = spec.items()
+        if kind == "branches":
+            return f"{counted(len(settings), 'branch', 'branches')} of features ({', '.join(settings)})"
+        if kind == specs.OWN_MODULE:
+            return settings["type"]
+        return _STAGE_WORDS.get(kind, kind) + (f" with {specs.summary(settings)}" if settings else "")
+
+    *features, classifier = map(words, specs.describe_chain(stages, defaults=False)[0])
+    return f"{', then '.join(features) or 'the raw pixels'}, classified by {classifier}"
+
+
+def split_words(split: SplitSettings | None, count: int) -> str:
+    """`count` is the number of splits that were made. Without settings, there is the data's own split."""
+    if split is None:
+        return "the data's own training and test parts"
+    if split.train or split.test:
+        train, test = (f"images {_ranges(own)}" if own else "the other images" for own in (split.train, split.test))
+        words = f"for each person, {train} to train on (the gallery) and {test} to test (the probes)"
+    elif split.train_per_person:
+        chosen = counted(split.train_per_person, "random image")
+        words = f"{chosen} of each person to train on (the gallery), and the others to test (the probes)"
+    elif split.test_share:
+        words = f"a random {_share(split.test_share)} to test (the probes), and the rest to train on (the gallery)"
+    elif split.folds:
+        words = f"{split.folds}-fold cross-validation"
+    elif split.leave_one_out:
+        words = "each image in turn is tested after training on all the others"
+    elif split.pairs:
+        words = f"{count} folds of pairs, each with a threshold that was chosen on other folds"
+    else:
+        words = f"{counted(count, 'split')} from files"
+    words += f", {split.repeats:,} times over" if split.repeats > 1 else ""
+    if split.unseen:
+        words += f"; only {_share(split.unseen)} of the people are used so, and the features learn from the others"
+    if split.strangers or split.stranger_folds:
+        share = _share(split.strangers) if split.strangers else f"in turn, one in {split.stranger_folds}"
+        words += f"; {share} of the people are left out of training, and tested as strangers"
+    return words
+
+
+def distortion_words(distortion: Distortion) -> str:
+    """Empty if there is none."""
+    parts = {
+        "noise": f"Gaussian noise of deviation {distortion.noise:g}",
+        "salt_pepper": f"{_share(distortion.salt_pepper)} of the pixels turned black or white",
+        "shift": f"a shift of {distortion.shift:g} pixels",
+        "rotation": f"a rotation of {distortion.rotation:g} degrees",
+        "block": f"a black block over {_share(distortion.block)} of the area",
+    }
+    return ", ".join(words for setting, words in parts.items() if getattr(distortion, setting))
+
+
+def _share(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def _ranges(numbers: list[int]) -> str:
+    """[1, 2, 3, 7] is "1-3, 7"."""
+    given = set(numbers)
+    firsts, lasts = ([number for number in numbers if number + step not in given] for step in (-1, 1))
+    return some((f"{a}-{b}" if a < b else a for a, b in zip(firsts, lasts, strict=True)), 10)
