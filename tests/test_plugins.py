@@ -13,6 +13,7 @@ from torchface.cli import COMMANDS
 from torchface.config import plugins, yaml_text
 from torchface.config.schema import load_config
 from torchface.report import run_folder
+from torchface.settings import Count, checked
 
 PLUGIN = """
 from __future__ import annotations
@@ -161,12 +162,36 @@ def test_what_fit_learns_is_saved_whole(small, tmp_path, way):
         assert torch.equal(scores(Recognizer.load(tmp_path / path, "cpu", modules), small), scores(unnamed, small))
 
 
-@pytest.mark.parametrize(("way", "cause"), [("function", r"cannot hold Centred\.mean"), ("layer", "Unexpected key")])
+@pytest.mark.parametrize(
+    ("way", "cause"), [("function", r"cannot hold Centred\.mean"), ("layer", "no attribute .mean")]
+)
 def test_what_cannot_be_saved_is_refused(small, tmp_path, way, cause):
     register("centred", Centred)
     with pytest.raises(UserError, match=f"not saved, as centred would not load.*{cause}"):
         fitted(small, [{"centred": {"way": way}}]).save(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_network_that_fit_trains_comes_back_in_its_mode(small, tmp_path):
+    class Network(Stage):
+        @checked
+        def __init__(self, width: Count = 4):
+            super().__init__()
+            self.pca = PCA(6)
+            self.layers = nn.Sequential(nn.Linear(6, width), nn.BatchNorm1d(width), nn.Dropout())
+
+        def fit(self, x, y):
+            self.layers.train()(self.pca.fit(x)(x))
+            self.layers.eval()
+            return self
+
+        def forward(self, x):
+            return self.layers(self.pca(x))
+
+    register("network", Network)
+    model = fitted(small, [{"network": {"width": 7}}])
+    model.save(tmp_path)
+    assert torch.equal(scores(Recognizer.load(tmp_path, "cpu"), small), scores(model, small))
 
 
 def test_registering_again_replaces_the_class_and_a_model_notices(small, tmp_path):

@@ -34,6 +34,7 @@ _HOMES = {
     "Verdict": "calibration.decision",
     "WCCN": "features.wccn",
     "evaluate": "experiment.evaluation",
+    "export_onnx": "export",
     "identify_video": "video",
     "register": "config.plugins",
     "run_experiment": "experiment.run",

@@ -53,7 +53,7 @@ class NearestCentroid(Classifier):
         if self.metric == "euclidean":
             return -distances(x, self.centroids)
         scores = _cosines(x, self.centroids)
-        if self.newcomer_weight is None or not self.enrolled.any():
+        if self.newcomer_weight is None or not (torch.compiler.is_exporting() or self.enrolled.any()):
             return scores
         center = self.enrolled.T @ self.centroids / (self.fitted_classes + self.enrolled.sum())
         fading = (self.fitted_classes / ENOUGH_CLASSES).clamp(max=1).masked_fill(self.fitted_classes == 1, 1)

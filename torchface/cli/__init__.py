@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from torchface.cli import inspecting, matching, people, training
+from torchface.cli import exporting, inspecting, matching, people, training
 from torchface.cli.options import with_plugins
 from torchface.cli.terminal import reporting
 
@@ -26,6 +26,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "forget": people.forget,
     "verify": matching.verify,
     "cluster": matching.cluster,
+    "export": exporting.export,
     "check": inspecting.check,
     "pca": inspecting.pca,
     "cache": inspecting.cache,

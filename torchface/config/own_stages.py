@@ -4,16 +4,18 @@ import copy
 import functools
 import inspect
 from collections.abc import Mapping
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError
-from torch import nn
+from torch import Tensor, nn
 
 from torchface.errors import UserError, suggest
 from torchface.settings import SettingError, checked
 from torchface.stages.chain import Frozen, as_stage
+from torchface.stages.executor import Composite, learns
 from torchface.stages.stage import Stage, parameter_names
 
 
@@ -48,9 +50,16 @@ def arguments_of(stage: Stage) -> dict[str, Any] | None:
     if stage.constructed_with is not None:
         return stage.constructed_with
     names = parameter_names(type(module).__init__)
-    if _takes_any(type(module)) or not all(hasattr(module, name) for name in names):
+    is_open = isinstance(stage, Composite) or _takes(type(module), Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+    if is_open or not all(hasattr(module, name) for name in names):
         return None
     return {name: getattr(module, name) for name in names}
+
+
+def has_given_weights(stage: Stage) -> bool:
+    """Whether it holds tensors that neither its settings nor `fit` would bring back."""
+    attributes = (value for part in stage.modules() for value in vars(part).values())
+    return not learns(stage) and (bool(stage.state_dict()) or any(isinstance(value, Tensor) for value in attributes))
 
 
 def plain_settings(stage: Stage) -> dict[str, Any] | None:
@@ -78,14 +87,16 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not a plain value")
 
 
-def _takes_any(cls: type[nn.Module]) -> bool:
-    return cls.__init__ is not nn.Module.__init__ and bool(inspect.getfullargspec(inspect.unwrap(cls.__init__)).varkw)
+def _takes(cls: type[nn.Module], *kinds: Any) -> bool:
+    """Whether its constructor has a parameter of these kinds. That of `nn.Module` has both, and refuses them."""
+    parameters = inspect.signature(cls.__init__).parameters.values()
+    return cls.__init__ is not nn.Module.__init__ and any(parameter.kind in kinds for parameter in parameters)
 
 
 def _validated(cls: type[nn.Module], settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings, checked against the constructor's annotations as if it were `@checked`."""
     names, defaults = parameter_names(cls.__init__), defaults_of(cls)
-    if not _takes_any(cls) and (unknown := [key for key in settings if key not in names]):
+    if not _takes(cls, Parameter.VAR_KEYWORD) and (unknown := [key for key in settings if key not in names]):
         raise SettingError(f"{unknown[0]} is not a setting. {suggest(unknown[0], names)}")
     # A default may be at odds with its own annotation, as in `rank: int = None`.
     given = {key: value for key, value in settings.items() if key not in defaults or repr(value) != repr(defaults[key])}

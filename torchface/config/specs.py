@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from torch import Tensor, nn
+from torch import nn
 
 from torchface.config import own_stages, plugins
 from torchface.config.plugins import OWN_MODULE
@@ -12,7 +12,6 @@ from torchface.errors import UserError, suggest
 from torchface.settings import SettingError
 from torchface.stages.chain import Branches, Chain, as_stage
 from torchface.stages.classifier import Classifier
-from torchface.stages.executor import learns
 from torchface.stages.stage import Stage, parameter_names
 
 Spec = dict[str, dict[str, Any]]
@@ -106,7 +105,7 @@ def describe_chain(
             return {KINDS[type(stage)]: {name: plain(value) for name, value in settings.items()}}
         module, own = own_stages.unwrapped(stage), own_stages.plain_settings(stage)
         kind = stage.registered_as or plugins.stage_name(type(module))
-        if kind and own is not None and not (keep_weights and _has_given_weights(stage)):
+        if kind and own is not None and not (keep_weights and own_stages.has_given_weights(stage)):
             return {kind: own}
         modules.append(module)
         return {OWN_MODULE: {"type": type(module).__name__, "index": len(modules) - 1}}
@@ -117,11 +116,6 @@ def describe_chain(
         return list(value) if isinstance(value, tuple) else value
 
     return list(map(describe, stages)), modules
-
-
-def _has_given_weights(stage: Stage) -> bool:
-    attributes = (value for part in stage.modules() for value in vars(part).values())
-    return not learns(stage) and (bool(stage.state_dict()) or any(isinstance(value, Tensor) for value in attributes))
 
 
 def with_defaults(spec: Spec) -> Spec:

@@ -73,7 +73,7 @@ class Align(ImageStage):
         normal = slopes @ slopes.T
         # The detector's box is good evidence too, so a pull towards the start keeps a turned head from drifting.
         pull = torch.diag(normal.diagonal() * torch.tensor(PULL, dtype=torch.float64).to(normal) + 1e-6)
-        inverse = torch.linalg.inv_ex(normal + pull).inverse
+        inverse = _inverse(normal + pull)
         solver, restorer = inverse @ slopes, inverse @ pull
 
         poses = starts = torch.cat([_start(edges, angle) for angle in START_ANGLES])
@@ -101,9 +101,20 @@ class Align(ImageStage):
         )
 
 
+def _inverse(matrix: Tensor) -> Tensor:
+    """Of a small positive definite matrix. ONNX has no such operator, so for export it is Gauss-Jordan elimination."""
+    if not torch.compiler.is_exporting():
+        return torch.linalg.inv_ex(matrix).inverse
+    identity = torch.eye(len(matrix)).to(matrix)
+    both = torch.cat([matrix, identity], dim=1)
+    for pivot, unit in enumerate(identity):
+        both = both - torch.outer(both[:, pivot] - unit, both[pivot] / both[pivot, pivot])
+    return both[:, len(matrix) :]
+
+
 def _start(edges: Tensor, degrees: float) -> Tensor:
     pose = torch.tensor([math.cos(math.radians(degrees)), math.sin(math.radians(degrees)), 0, 0], dtype=torch.float64)
-    return pose.to(edges).expand(len(edges), 4)
+    return pose.to(edges).expand(edges.shape[0], 4)
 
 
 def _view(edges: Tensor, poses: Tensor) -> Tensor:

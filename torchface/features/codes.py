@@ -1,7 +1,6 @@
 """Histograms of binary codes: DCTNet, which is PCANet with the cosine filters that PCA finds in natural images."""
 
 import math
-from functools import lru_cache
 from typing import Annotated
 
 import torch
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from torchface.ops.filters import filter_bank, grey, pool
+from torchface.ops.filters import constant, filter_bank, grey, pool
 from torchface.ops.products import inner
 from torchface.settings import Count, checked
 from torchface.stages.imaging import ImageStage
@@ -58,7 +57,7 @@ def _part_of(length: int, parts: int, device: torch.device) -> Tensor:
     return (2 * torch.arange(length, device=device) + 1) * parts // (2 * length)
 
 
-@lru_cache(maxsize=16)
+@constant
 def _bank(maps: int, bits: int) -> tuple[Tensor, Tensor]:
     """Both rounds of filtering as one bank, and the matrix that turns each map's signs into a number."""
     steps = torch.arange(SIDE, dtype=torch.float64)

@@ -1,7 +1,6 @@
 """Gabor magnitudes."""
 
 import math
-from functools import lru_cache
 from typing import Annotated
 
 import torch
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from torchface.ops.filters import filter_bank, grey, pool
+from torchface.ops.filters import constant, filter_bank, grey, pool
 from torchface.settings import Count, checked
 from torchface.stages.imaging import ImageStage
 
@@ -45,7 +44,7 @@ class Gabor(ImageStage):
         return pool((real + imaginary).sqrt_(), self.cells, (0.4, 0.4))
 
 
-@lru_cache(maxsize=16)
+@constant
 def _bank(wavelengths: tuple[float, ...], directions: int) -> Tensor:
     """All the real parts, then all the imaginary parts."""
     radius = math.ceil(0.75 * max(wavelengths))

@@ -22,7 +22,7 @@ def gather(model: nn.Module, tensors: dict[str, Tensor]) -> tuple[dict[str, Any]
     for path, module, is_fitted in _own_modules(model):
         declared = [(name, "parameter") for name, _ in module.named_parameters(recurse=False)]
         declared += [(name, "buffer") for name, _ in module.named_buffers(recurse=False)]
-        held = {name: value for name, value in vars(module).items() if name not in _BOOKKEEPING}
+        held = {name: value for name, value in vars(module).items() if name not in _BOOKKEEPING and _is_own(module)}
         held |= {name: getattr(module, name) for name, _ in declared if f"{path}.{name}" not in tensors}
         attributes = {}
         for name, value in held.items():
@@ -35,7 +35,7 @@ def gather(model: nn.Module, tensors: dict[str, Tensor]) -> tuple[dict[str, Any]
                 except TypeError:
                     unsaved.append(f"{type(module).__name__}.{name} (a {type(value).__name__})")
         learned = {name: kind for name, kind in declared if is_fitted and name not in held}
-        state[path] = {"attributes": attributes, "learned": learned}
+        state[path] = {"attributes": attributes, "learned": learned, "training": module.training}
     return state, unsaved
 
 
@@ -43,6 +43,7 @@ def restore(model: nn.Module, state: dict[str, Any], tensors: dict[str, Tensor],
     """Sets the attributes, whose tensors leave `tensors`, and makes room for the rest, ready for `load_state_dict`."""
     for path, own in state.items():
         module = model.get_submodule(path)
+        module.training = bool(own["training"])
         for name, kind in own["learned"].items():
             blank = torch.empty_like(tensors[f"{path}.{name}"])
             if hasattr(module, name):
@@ -61,11 +62,14 @@ def _own_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module, bool]]:
     """The modules whose state is the user's doing, with their paths, and whether `fit` may have changed them."""
     fitted: set[nn.Module] = set()
     for path, module in model.named_modules():
-        is_own = type(module).__module__.partition(".")[0] not in ("torch", "torchface")
-        if is_own and isinstance(module, Stage) and learns(module):
+        if _is_own(module) and isinstance(module, Stage) and learns(module):
             fitted.update(module.modules())
-        if is_own and path:
+        if path and (_is_own(module) or module in fitted):
             yield path, module, module in fitted
+
+
+def _is_own(module: nn.Module) -> bool:
+    return type(module).__module__.partition(".")[0] not in ("torch", "torchface")
 
 
 def _encode(value: Any, key: str, tensors: dict[str, Tensor]) -> Any:

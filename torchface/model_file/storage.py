@@ -38,20 +38,25 @@ def _existing(run: str | Path) -> Path:
 
 def write(run: str | Path, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> None:
     """Whatever stops this, a model that was there is left whole."""
-    path = locate(run).resolve()
     # Copies, because safetensors refuses tensors that share memory.
     own = {
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
     metadata = {"format": "torchface", "format_version": str(FORMAT_VERSION), "settings": json.dumps(settings)}
+    replace_file(locate(run), safetensors.torch.save(own, metadata))
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """The file ends up with all of its new content, or all of its old."""
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as file:
             if path.exists():
                 shutil.copymode(path, partial)
-            file.write(safetensors.torch.save(own, metadata))
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)

@@ -1,10 +1,30 @@
 """Filtering, pooling and warping batches of images."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+T = TypeVar("T")
+
+
+def constant(function: Callable[..., T]) -> Callable[..., T]:
+    """Caches tensors that follow from plain arguments. An exported graph holds their values."""
+    cached = lru_cache(maxsize=256)(function)
+
+    @wraps(function)
+    def value(*arguments: Any) -> T:
+        if not torch.compiler.is_exporting():
+            return cached(*arguments)
+        # Tracing is confined to its thread. In that one, the cache would be left with tensors that have no values.
+        with ThreadPoolExecutor(1) as untraced:
+            return untraced.submit(cached, *arguments).result()
+
+    return value
 
 
 def grey(x: Tensor) -> Tensor:
@@ -29,7 +49,7 @@ def filter_bank(x: Tensor, bank: Tensor, stride: int = 1) -> Tensor:
     return patches.flatten(3) @ bank.flatten(1).T
 
 
-@lru_cache(maxsize=256)
+@constant
 def _windows(length: int, cells: int, sigma: float) -> Tensor:
     """(cells, length) Gaussian averages, with `sigma` in cell widths."""
     offsets = (torch.arange(length, dtype=torch.float64) + 0.5) * cells / length - (torch.arange(cells)[:, None] + 0.5)

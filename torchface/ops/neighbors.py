@@ -12,24 +12,43 @@ Neighbors = tuple[Tensor, Tensor]  # distances and indices, both (Q, k), nearest
 
 # Up to this many queries, taking differences is cheaper than preparing a product.
 FEW_QUERIES = 2
+# An exported graph takes differences from this many of the gallery's numbers at once, in no more steps than this.
+EXPORTED_TILE, MAX_EXPORTED_TILES = 1 << 17, 64
 
 
 def distances(queries: Tensor, gallery: Tensor, p: int = 2) -> Tensor:
     """Every Minkowski distance, true to the precision of the inputs: (Q, D), (N, D) -> (Q, N)."""
+    if torch.compiler.is_exporting():
+        return _distances_for_export(queries, gallery, p)
     if p == 2 and len(queries) <= FEW_QUERIES:
         return torch.linalg.vector_norm(gallery - queries[:, None], dim=2)
     if p == 1 or queries.dtype == torch.float64:
         return torch.cdist(queries, gallery, p, compute_mode="donot_use_mm_for_euclid_dist")
     # The product form cancels, but in float64 and about the gallery's mean the loss is below float32's precision.
-    origin = gallery[:: max(1, len(gallery) // 64)].mean(0).double()
+    origin = _origin(gallery)
     return torch.cdist(queries - origin, gallery - origin, compute_mode="use_mm_for_euclid_dist").to(queries.dtype)
+
+
+def _origin(gallery: Tensor) -> Tensor:
+    return gallery[:: max(1, len(gallery) // 64)].mean(0).double()
+
+
+def _distances_for_export(queries: Tensor, gallery: Tensor, p: int) -> Tensor:
+    """`distances` for any number of queries, in operators that ONNX has."""
+    if p == 1:
+        tiles = gallery.tensor_split(min(MAX_EXPORTED_TILES, len(gallery), 1 + gallery.numel() // EXPORTED_TILE))
+        return torch.cat([(queries[:, None] - tile).abs().sum(2) for tile in tiles], dim=1)
+    origin = _origin(gallery)
+    a, b = queries - origin, gallery - origin
+    squares = (a * a).sum(1, keepdim=True) + (b * b).sum(1) - 2 * (a @ b.T)
+    return squares.to(queries.dtype).clamp(min=0).sqrt()
 
 
 def smallest(values: Tensor, k: int) -> Neighbors:
     """The k smallest of each row of non-negative values. Plain `topk` breaks ties differently on each device."""
     if k == 1:
         return tuple(values.min(dim=1, keepdim=True))  # type: ignore[return-value]
-    if values.dtype == torch.float32:
+    if values.dtype == torch.float32 and not torch.compiler.is_exporting():
         # Non-negative floats sort as their bits do, which leaves room for the index in one int64.
         keys = torch.arange(values.shape[1], device=values.device).add(values.view(torch.int32), alpha=1 << 32)
         indices = keys.topk(k, dim=1, largest=False).indices
@@ -74,6 +93,8 @@ def nearest_by_cdist(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Ne
 
 def nearest(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Neighbors:
     """The k nearest gallery rows to each query, by the fastest exact path."""
+    if torch.compiler.is_exporting():
+        return smallest(distances(queries, gallery, p), min(k, len(gallery)))
     if p != 2 or not worth_screening(queries, gallery, k):
         return nearest_by_cdist(queries, gallery, k, p)
 
@@ -98,8 +119,10 @@ def distances_to(queries: Tensor, gallery: Tensor, indices: Tensor, p: int = 2) 
 
 def class_distances(queries: Tensor, gallery: Tensor, labels: Tensor, classes: int, p: int = 2) -> Tensor:
     """The distance from each query to the nearest member of each class: (Q, classes)."""
+    result = queries.new_full((queries.shape[0], classes), torch.inf)
+    if torch.compiler.is_exporting():
+        return result.scatter_reduce(1, labels.expand(queries.shape[0], -1), distances(queries, gallery, p), "amin")
     query_rows, gallery_rows = _tile_rows(queries, gallery)
-    result = queries.new_full((len(queries), classes), torch.inf)
     for tile, tile_labels in zip(gallery.split(gallery_rows), labels.split(gallery_rows), strict=True):
         for block, best in zip(queries.split(query_rows), result.split(query_rows), strict=True):
             best.scatter_reduce_(1, tile_labels.expand(len(block), -1), distances(block, tile, p), "amin")

@@ -49,7 +49,8 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype == torch.int8:
         return _int8_inner(a, b)
     if (
-        a.numel() * b.shape[0] >= ONEDNN_MIN_WORK
+        not torch.compiler.is_exporting()
+        and a.numel() * b.shape[0] >= ONEDNN_MIN_WORK
         and a.dtype == torch.float32
         and not (a.requires_grad or b.requires_grad)
         and has_onednn(a)

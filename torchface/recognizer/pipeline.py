@@ -12,7 +12,7 @@ from torchface.calibration.decision import Match, Verdict, top_two
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.preprocessor import FaceCrop, Preprocessor
 from torchface.detection.detector import Box
-from torchface.errors import UserError, some
+from torchface.errors import UserError, counted, some
 from torchface.ops.devices import upload
 from torchface.recognizer.inputs import Label, as_faces, as_pictures, picture_name
 from torchface.recognizer.priors import prior_for
@@ -195,6 +195,10 @@ class Pipeline(nn.Module):
     def stages(self) -> Chain:
         """The features and then the classifier."""
         return Chain([*self.features, self.classifier])
+
+    def __repr__(self) -> str:
+        fitted = f", {counted(len(self.names), 'name')}" if self.names else ""
+        return f"{type(self).__name__}({self.features!r}, {self.classifier!r}{fitted})"
 
     def _require_fitted(self) -> None:
         if not self.names:

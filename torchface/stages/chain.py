@@ -11,7 +11,7 @@ from torchface.settings import SettingError
 from torchface.stages.executor import Composite, Step, run
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.inputs import to_float
-from torchface.stages.stage import Stage
+from torchface.stages.stage import Stage, shortened
 
 
 class Frozen(Stage):
@@ -35,8 +35,8 @@ class Frozen(Stage):
             for part, training in modes:
                 part.training = training
 
-    def extra_repr(self) -> str:
-        return ""
+    def __repr__(self) -> str:
+        return shortened(self.module)
 
 
 def as_stage(module: nn.Module) -> Stage:
@@ -77,6 +77,9 @@ class Chain(Composite):
     def rebuilt(self, change: Callable[[Stage], Stage]) -> Self:
         return type(self)(map(change, self))
 
+    def __repr__(self) -> str:
+        return repr(list(self))
+
 
 class Branches(Composite):
     """Named lists of stages that see the same input. Their outputs are flattened and joined: (N, ...) -> (N, D).
@@ -104,6 +107,9 @@ class Branches(Composite):
 
     def rebuilt(self, change: Callable[[Stage], Stage]) -> Self:
         return type(self)(**{name: map(change, chain) for name, chain in self.settings.items()})
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={chain!r}" for name, chain in self.settings.items())
 
 
 def _joined(outputs: list[Tensor]) -> Tensor:

@@ -37,9 +37,6 @@ class Composite(Stage):
     def clone(self, clamp_to_data: bool = False) -> Self:
         return unfitted(self, clamp_to_data)
 
-    def extra_repr(self) -> str:
-        return ""
-
 
 def learns(stage: Stage) -> bool:
     return type(stage).fit is not Stage.fit

@@ -28,6 +28,12 @@ def parameter_names(method: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(parameter.name for parameter in parameters if parameter.kind in _NAMED)
 
 
+def shortened(value: Any) -> str:
+    """Its repr, if that fits in a part of a line, and otherwise its type."""
+    text = repr(value)
+    return text if len(text) <= 80 and "\n" not in text else f"{type(value).__name__}(...)"
+
+
 class Stage(nn.Module):
     """One step from images towards scores: an `nn.Module` that may also learn.
 
@@ -113,10 +119,14 @@ class Stage(nn.Module):
         """Those that are not at their defaults."""
         parameters = inspect.signature(type(self).__init__).parameters
         kept = {name: getattr(self, name) for name in parameter_names(type(self).__init__) if hasattr(self, name)}
-        return {name: value for name, value in kept.items() if (value == parameters[name].default) is not True}
+        given, defaults = self.constructed_with or kept, {name: own.default for name, own in parameters.items()}
+        return {name: value for name, value in given.items() if (value == defaults.get(name)) is not True}
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self.changed_settings.items())
+        return ", ".join(f"{name}={shortened(value)}" for name, value in self.changed_settings.items())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.extra_repr()})"
 
     def clone(self, clamp_to_data: bool = False) -> Self:
         """A stage with the same settings, to be fitted anew."""
