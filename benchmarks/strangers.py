@@ -13,6 +13,9 @@ from benchmarks.inputs import required
 from benchmarks.protocols import BENCHMARK, households, trials
 from torchface import FaceDataset, Recognizer
 
+EIGENFACES = {"features": [{"pca": {"components": 20}}], "classifier": {"knn": {"metric": "cosine"}}}
+FISHERFACES = EIGENFACES | {"features": [*EIGENFACES["features"], "lda"]}
+
 
 def tally(model, images, truth):
     """For the known faces, whether each is named rightly; for the strangers, whether each is let in."""
@@ -46,14 +49,17 @@ def fifths(config, device, trial, enrol_a_fifth=False):
         yield model, trial.test, trial.truth
 
 
-def homes(config, device, size, enrolled=0):
-    (trial,) = trials("orl", {"train": "1-8"})
+def homes(config, device, size, enrolled=0, protocol=None):
+    (trial,) = [protocol] if protocol else trials("orl", {"train": "1-8"})
     for home in households(size=size + enrolled):
         inside = np.isin(trial.labels, home)
         images, truth = (
             np.concatenate([trial.test, trial.train[~inside]]),
             np.concatenate([trial.truth, trial.labels[~inside]]),
         )
+        if protocol:  # AR is large
+            kept = np.isin(truth, home) | (np.arange(len(truth)) % 3 == 0)
+            images, truth = images[kept], truth[kept]
         first = np.isin(trial.labels, home[:size])
         model = Recognizer.from_config(config, device).fit(trial.train[first], trial.labels[first])
         for person in home[size:]:
@@ -112,6 +118,9 @@ def main(device, only):
             )
             for size, more in ((3, 1), (3, 3), (1, 2))
         },
+        "`robust`, 20 AR households of 1": lambda: homes("robust", device, 1, protocol=ar),
+        "PCA, LDA and cosine 1-NN, 20 households of 4": lambda: homes(FISHERFACES, device, 4),
+        "PCA and cosine 1-NN, 20 households of 4, with 4 more enrolled": lambda: homes(EIGENFACES, device, 4, 4),
         "`unit_length`, `knn`, 20 households of 3": lambda: homes({"features": ["unit_length"]}, device, 3),
     }
     header("Model and data", "Asked for 5%", "Asked for 1%")

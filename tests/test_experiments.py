@@ -1,5 +1,6 @@
 import json
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -10,6 +11,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
+from tests.helpers import write_people
 from torchface import KNN, PCA, FaceDataset, Recognizer, UserError, evaluate, run_experiment
 from torchface.config import specs
 from torchface.stages.feature_set import FeatureSet
@@ -99,17 +101,20 @@ def test_leave_one_out_agrees_with_scikit_learn():
     assert (result.accuracy_kind, result.train_count) == ("mean over splits", 24)
 
 
-def test_choosing_on_folds_never_sees_the_test_set(people):
-    config = {
-        "data": {"path": people},
-        "split": {"test": [1]},
-        "grid": {"pca.components": [1, 19]},
-        "choose_on_folds": 2,
-    }
-    chosen = run(**config)
-    assert chosen.chosen == {"pca.components": 19} and len(chosen.model.features[0].basis) == 19  # folds have rank 9
-    (people / "Ada/1.png").write_bytes((people / "Bo/1.png").read_bytes())
-    torch.testing.assert_close(run(**config).model.state_dict(), chosen.model.state_dict())
+def test_choosing_on_folds_never_sees_the_test_set(tmp_path, orl):
+    """Folds of the training set favour many components. The test images are filed under the names that one gives."""
+    faces = orl[:4, :, ::4, ::4]
+    train, test, labels = (
+        faces[:, :4].reshape(16, 28, 23),
+        orl[4:24, :, ::4, ::4].reshape(200, 28, 23),
+        np.arange(16) // 4,
+    )
+    by_one = np.array(Recognizer([PCA(1)], reject=None).fit(train, labels).predict(test))
+    write_people(tmp_path, {f"s{n}": [*faces[n, :4], *test[by_one == n]] for n in range(4)})
+    grid = {"pca.components": [1, 15]}
+    result = run(data={"path": tmp_path}, split={"train": "1-4"}, grid=grid, choose_on_folds=2)
+    assert result.grid.accuracy[0] == 1 and result.grid.accuracy[1] < 0.7
+    assert result.chosen == {"pca.components": 15} and len(result.model.features[0].basis) == 15  # folds have rank 7
 
 
 def test_without_a_split_the_model_learns_from_everything(people):
@@ -121,11 +126,75 @@ def test_without_a_split_the_model_learns_from_everything(people):
 
 
 def test_a_researchers_module_on_the_configs_splits(small):
-    def recognizer():
-        return Recognizer([torch.nn.AvgPool2d(4), PCA(5)], KNN(), reject=None)
+    def recognizer(components=5, k=1):
+        return Recognizer([torch.nn.AvgPool2d(4), PCA(components)], KNN(k), reject=None)
 
-    result = run_experiment(SMALL | {"grid": {"knn.k": [1, 2]}}, recognizer(), "cpu")
-    assert result.accuracy == np.mean(recognizer().fit(small.train, small.labels).predict(small.test) == small.truth)
+    def alone(*settings):
+        return np.mean(recognizer(*settings).fit(small.train, small.labels).predict(small.test) == small.truth)
+
+    result = run_experiment(SMALL | {"grid": {"knn.k": [1, 9]}}, recognizer(), "cpu", {"pca.components": 2})
+    assert result.grid.accuracy.tolist() == [alone(2, 1), alone(2, 9)] and result.accuracy == alone(2) != alone()
+    chosen = run_experiment(SMALL | {"grid": {"pca.components": [1, 20]}, "choose_on_folds": 3}, recognizer(), "cpu")
+    assert chosen.accuracy == alone(20)
+    with pytest.raises(UserError, match="no stage or section named bp"):
+        run_experiment(SMALL, recognizer(), "cpu", {"bp.hidden": 3})
+    with_network = SMALL | {"classifier": "bp", "grid": {"bp.hidden": [5, 10]}}
+    assert ["bp.hidden"] in run_experiment(with_network, recognizer(), "cpu").notes.values()
+
+
+@pytest.mark.parametrize("split", [None, {"test": "1-3"}, {"folds": 3}])
+def test_a_frozen_module_sees_each_image_once_in_fair_batches(split):
+    batches, module = [], torch.nn.AvgPool2d(8)
+    module.register_forward_hook(lambda _, given, __: batches.append(len(given[0])))
+    config = {"data": {"path": "demo", "people": 20}, "image": {"size": [224, 224]}, "split": split}
+    run_experiment(config | {"grid": {"pca.components": [5, 10]}}, Recognizer([module, PCA(10)]), "cpu")
+    assert sum(batches) == 200 and max(batches) >= 32
+
+
+def test_people_who_are_only_tested_are_named(people, tmp_path):
+    (tmp_path / "test.txt").write_text("".join(f"Di/{number}.png\n" for number in range(1, 7)))
+    with pytest.raises(UserError, match=r"Nobody in the test set \(Di\) is in the training set \(Ada"):
+        run(data={"path": people}, split={"test_list": str(tmp_path / "test.txt")})
+    (tmp_path / "test.txt").write_text((tmp_path / "test.txt").read_text() + "Ada/1.png")
+    assert ["Di"] in run(data={"path": people}, split={"test_list": str(tmp_path / "test.txt")}).notes.values()
+
+
+def test_a_result_no_better_than_chance_says_so(tmp_path, orl):
+    write_people(tmp_path, {f"batch{n}": orl[:30, n] for n in range(3)})
+    assert "no better than chance" in str(run(data={"path": tmp_path}, split=None).notes)
+    assert not run().notes
+
+
+def test_without_a_split_the_share_that_identify_names_is_estimated(orl):
+    result = run(data={"path": "demo", "people": 20, "per_person": 5}, split=None, reject={})
+    later = [match.name for match in result.model.identify(orl[:20, 5:].reshape(100, 112, 92))]
+    named = np.mean(np.array(later) == np.repeat(result.classes, 5))
+    assert result.identified < result.accuracy - 0.15 and result.identified == pytest.approx(named, abs=0.15)
+
+
+def test_leaving_mirror_out_is_in_the_notes():
+    assert "No mirrored copies" in str(run(features=[{"mirror": {"up_to": 10}}]).notes)
+
+
+def test_method_d_refuses_by_the_margin_alone():
+    result = run_experiment("ar_tail_bp", overrides={"data.path": "demo", "image.size": [28, 23], "reject.folds": 2})
+    assert "unknown" not in result.predictions.reason and result.identified > 0.7
+
+
+@pytest.mark.parametrize(("name", "create"), [("eigenfaces", "Eigen"), ("fisherfaces", "Fisher")])
+def test_the_textbook_baselines_give_opencvs_answers(orl, name, create):
+    train, test = (side[..., ::4, ::4].reshape(-1, 28, 23).copy() for side in (orl[:20, :3], orl[:20, 3:]))
+    labels, peer = np.arange(60, dtype=np.int32) // 3, getattr(cv2.face, f"{create}FaceRecognizer_create")()
+    peer.train(list(train), labels)
+    names, distances = zip(*map(peer.predict, test), strict=True)
+    model = Recognizer.from_config(name, "cpu", {"reject": None}).fit(train, labels)
+    assert model.predict(test) == list(names)
+    np.testing.assert_allclose([-match.score for match in model.identify(test)], distances, rtol=1e-3)
+
+
+def test_opencvs_fisherfaces_on_yale(shared):
+    changes = {"data.path": shared / "cai/Yale_32x32.mat", "split.files": str(shared / "cai/splits/Yale/5Train")}
+    assert round(100 * run_experiment("fisherfaces", overrides=changes).accuracy, 1) == 74.0
 
 
 def test_identical_images_on_both_sides_are_reported(people):

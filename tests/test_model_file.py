@@ -1,8 +1,10 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 
 import pytest
@@ -13,6 +15,7 @@ from safetensors.torch import save_file
 
 from tests.helpers import ROOT, generated_faces, python, write_people
 from torchface import PCA, Recognizer, UserError
+from torchface.data.images import cache
 from torchface.model_file import storage
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -28,6 +31,23 @@ def test_a_model_of_format_1_gives_the_answers_it_gave(name):
     assert model.predict(images) == expected["names"]
     assert model(torch.from_numpy(images)[:, None]).amax(1).tolist() == pytest.approx(expected["scores"], abs=2e-3)
     assert model.threshold == pytest.approx(expected["threshold"])
+
+
+@pytest.mark.parametrize("name", ["robust", "photos", "eigenfaces", "ica"])
+def test_a_model_of_format_1_with_someone_enrolled_also_after_saving_it_again(name, orl, tmp_path):
+    """These were trained on demo faces: Olivetti Research Laboratory (Samaria and Harter, 1994)."""
+    expected = json.loads((FIXTURES / "format_1_enrolled.json").read_text("utf-8"))[name]
+    old = FIXTURES / f"format_1_enrolled_{name}.safetensors"
+    Recognizer.load(old, "cpu").save(tmp_path)
+    for path in (old, tmp_path):
+        model = Recognizer.load(path, "cpu")
+        matches, threshold = model.identify(orl[[0, 4, 12, 20, 30, 31], 7]), model.threshold
+        assert [match.name for match in matches] == expected["names"]
+        assert [match.candidate for match in matches] == expected["candidates"]
+        assert [match.score for match in matches] == pytest.approx(expected["scores"], rel=1e-4, abs=2e-3)
+        model.set_rejection(0.2)
+        assert [threshold, model.threshold] == pytest.approx(expected["thresholds"])
+        assert storage.enrolled_names(path) == ["s21"]
 
 
 @pytest.fixture(scope="module")
@@ -158,3 +178,39 @@ def test_two_at_once_lose_nothing(run):
         time.sleep(3)  # so that all are waiting when the lock is freed
     assert [process.wait(100) for process in processes] == [0, 0, 0]
     assert sorted(Recognizer.load(run).names) == ["Bo", "Cy", "Di", "Eve", "Flo"]
+
+
+def test_a_model_holds_no_path_and_still_finds_its_test_set(run, cli, people, tmp_path):
+    assert tmp_path.name.encode() not in (run / "model.safetensors").read_bytes()
+    (tmp_path / "elsewhere").mkdir()
+    os.chdir(tmp_path / "elsewhere")
+    cli("evaluate", "--model", run)
+    shutil.copy(run / "model.safetensors", ".")
+    assert "--set data.path=PATH" in cli("evaluate", "--model", ".", status=2).err
+    assert "4 test images" in cli("evaluate", "--model", ".", "--set", f"data.path={people}").out
+
+
+def test_forget_leaves_no_copy_of_the_model_and_no_cached_face(run, cli):
+    killed = run / f"{storage.STAGING_PREFIX}killed"
+    killed.mkdir()
+    shutil.copy(run / "model.safetensors", killed)
+    assert cache.cache_file().exists()
+    assert "config.yaml" in cli("forget", "--model", run, "Ada").out
+    assert not killed.exists() and not cache.cache_file().exists()
+
+
+def test_training_does_not_overwrite_the_enrolled_unless_told_to(run, cli):
+    cli(*COMMANDS["enroll"])
+    before = (run / "model.safetensors").read_bytes()
+    assert "those of Eve" in cli(*COMMANDS["train"], status=2).err
+    assert (run / "model.safetensors").read_bytes() == before
+    cli(*COMMANDS["train"], "--discard-enrolled")
+    assert "Eve" not in Recognizer.load(run).names
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_training(cli, monkeypatch):
+    def read_only(**_):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
+    assert "Nothing can be written" in cli("train", "--data", "nowhere", "--out", "new/run", status=2).err

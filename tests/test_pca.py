@@ -7,7 +7,7 @@ from sklearn import decomposition
 from torch.utils.data import DataLoader, TensorDataset
 
 from torchface import PCA, UserError
-from torchface.ops import eigen
+from torchface.ops import eigen, moments, products
 from torchface.ops.products import gram, has_fast_int8
 
 
@@ -121,3 +121,29 @@ def test_all_components_rebuild_the_data(rows, columns, offset, seed):
     pca = PCA().fit(x)
     assert len(pca.basis) == min(rows - 1, columns)
     np.testing.assert_allclose(pca.reconstruct(pca(x)), x, atol=1e-6)
+
+
+@given(
+    st.sampled_from([2, 3, 257, 4097]) | st.integers(2, 40),
+    st.sampled_from([1, 2, 257, 513]) | st.integers(1, 40),
+    st.booleans(),
+)
+def test_uint8_is_right_at_every_shape(rows, columns, as_int8):
+    """A side of 1 is left by one column, and by one row or column more than whole blocks hold."""
+    x = np.random.default_rng(rows).integers(0, 256, (rows, columns), dtype=np.uint8)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(moments, "has_fast_int8", lambda _: as_int8)
+        patch.setattr(products, "INT8_MAX_TERMS", 256)
+        patch.setattr(torch, "_int_mm", int_mm_with_its_fault)
+        np.testing.assert_allclose(PCA(1).fit(x).eigenvalues, exact_eigenvalues(x, 1), rtol=1e-5)
+
+
+def int_mm_with_its_fault(a, b):
+    """On processors with VNNI, torch's own gives wrong sums for these shapes."""
+    return (a.int() @ b.int()) * (5 if 1 in (*a.shape, *b.shape) else 1)
+
+
+@pytest.mark.parametrize("shape", [(6, 481, 545), (500, 1)])
+def test_uint8_on_this_processor(shape):
+    x = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
+    np.testing.assert_allclose(PCA(1).fit(x).eigenvalues, exact_eigenvalues(x.reshape(len(x), -1), 1), rtol=1e-5)

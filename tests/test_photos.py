@@ -80,6 +80,47 @@ def test_every_face_in_a_picture(model, orl, cli):
     assert Image.open("marked/party.jpg").getpixel((left + 2, top + height + 3))[2] > 150
 
 
+def album_with_a_bystander(orl):
+    """In three of Ada's eight photos, someone else stands nearer to the camera."""
+    pictures = {name: [scene((orl[person, n], (30, 60))) for n in range(8)] for name, person in NAMES.items()}
+    for number in range(3):
+        nearer = np.asarray(Image.fromarray(orl[STRANGER, number]).resize((138, 168)))
+        pictures["Ada"][number] = scene((orl[0, number], (20, 60)), (nearer, (170, 40)))
+    return [picture for own in pictures.values() for picture in own], np.repeat(list(pictures), 8)
+
+
+def test_training_takes_the_face_that_fits_the_persons_other_photos(orl):
+    with pytest.warns(UserWarning, match="smaller face was learned from.*image 0, image 1, image 2"):
+        model = Recognizer.from_config("photos", "cpu").fit(*album_with_a_bystander(orl))
+    probes = [scene((face, (100, 60))) for face in (orl[0, 8], orl[STRANGER, 0], orl[STRANGER, 5])]
+    assert [match.name for match in model.identify(probes)] == ["Ada", None, None]
+
+
+def test_a_model_of_crops_says_how_to_get_one_that_finds_faces(cli, orl, small):
+    Recognizer().fit(small.train, small.labels).save("model.safetensors")
+    scene((orl[0, 8], (100, 60))).resize((640, 480)).save("frame.jpg")
+    outcome = cli("identify", "--model", ".", "frame.jpg")
+    assert "no_face" in outcome.out and "--config deep" in outcome.err
+
+
+def test_identify_writes_csv_and_gives_only_one_person(model, orl, cli):
+    scene((orl[4, 7], (10, 60)), (orl[STRANGER, 0], (210, 100))).save("=party.jpg")
+    scene((orl[0, 7], (10, 60))).save("ada.jpg")
+    model.save("model.safetensors")
+    words = "identify", "--model", ".", "=party.jpg", "ada.jpg"
+    lines = cli(*words, "--json", "--csv", "all.csv").lines
+    rows = read_csv("all.csv")
+    assert [(row["name"] or None, float(row["score"]), [int(row[key]) for key in "xywh"]) for row in rows] == [
+        (line["name"], line["score"], line["box"]) for line in lines
+    ]
+    assert [row["file"] for row in rows] == ["'=party.jpg", "'=party.jpg", "ada.jpg"]
+    assert "--overwrite" in cli(*words, "--csv", "all.csv", status=2).err
+    only = cli(*words, "--json", "--only", "Bo", "--csv", "all.csv", "--overwrite", "--annotate", "marked").lines
+    assert [line["name"] for line in only] == [row["name"] for row in read_csv("all.csv")] == ["Bo"]
+    assert [path.name for path in Path("marked").glob("*.jpg")] == ["=party.jpg"]
+    assert "Did you mean Ada" in cli(*words, "--only", "Adah", status=2).err
+
+
 def test_a_tight_crop_is_a_photo_too(model, orl):
     assert model.predict(orl[12, 8]) == ["Cy"]
 

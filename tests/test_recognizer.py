@@ -5,7 +5,22 @@ from PIL import Image
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from torchface import KNN, LDA, PCA, BPNetwork, FaceDataset, NearestCentroid, RBFNetwork, Recognizer, UserError
+from torchface import (
+    KNN,
+    LDA,
+    PCA,
+    WCCN,
+    Align,
+    BPNetwork,
+    Codes,
+    FaceDataset,
+    Gabor,
+    Light,
+    NearestCentroid,
+    RBFNetwork,
+    Recognizer,
+    UserError,
+)
 
 
 def eigenfaces(**options):
@@ -86,8 +101,16 @@ def test_enrolling_equals_having_been_there(small, classifier):
     )
 
 
-@pytest.mark.parametrize("classifier", [KNN, NearestCentroid, BPNetwork, RBFNetwork])
-def test_the_forgotten_are_never_named_and_the_others_still_are(small, tmp_path, classifier):
+@pytest.mark.parametrize(
+    ("classifier", "kept"),
+    [
+        (KNN, {"gallery": 66}),
+        (NearestCentroid, {"centroids": 11}),
+        (BPNetwork, {"output_weight": 11, "output_bias": 11}),
+        (RBFNetwork, {"gallery": 66, "weight": 11}),
+    ],
+)
+def test_the_forgotten_are_never_named_and_the_others_still_are(small, tmp_path, classifier, kept):
     names = [f"person{label}x" for label in small.labels]
     model = Recognizer([PCA(20), LDA()], classifier(), reject=None).fit(small.train, names)
     model.forget("person3x")
@@ -95,7 +118,8 @@ def test_the_forgotten_are_never_named_and_the_others_still_are(small, tmp_path,
     answers = Recognizer.load(tmp_path).predict(small.train)
     assert [answer == name for answer, name in zip(answers, names, strict=True)] == (small.labels != 3).tolist()
     assert b"person3x" not in (tmp_path / "model.safetensors").read_bytes() and len(model.provenance.trained) == 66
-    assert len(getattr(model.classifier, "gallery", range(66))) == 66
+    sizes = {name: len(tensor) for name, tensor in model.classifier.state_dict().items()}
+    assert {name: sizes[name] for name in kept} == kept and 72 not in sizes.values()
     with pytest.raises(UserError, match="nobody named person3x"):
         model.forget("person3x")
 
@@ -114,3 +138,70 @@ def test_one_photo_a_person_or_one_person(small, config, people, each):
     model = Recognizer.from_config(config).fit(images, np.arange(people).repeat(each))
     assert [match.name for match in model.identify(images)] == np.arange(people).repeat(each).tolist()
     assert np.isfinite(model.threshold)
+
+
+RECIPES = {
+    "pixels": [],
+    "eigenfaces": [{"pca": {"components": 20}}],
+    "mirrored": ["mirror", {"ica": {"components": 8}}],
+    "equalised": ["equalize", {"pca": {"components": 20}}, "lda"],
+    "branches": [{"branches": {"a": [{"pca": {"components": 5}}], "b": ["light", "gabor", "wccn"], "c": []}}],
+}
+
+
+@pytest.mark.parametrize("features", RECIPES.values(), ids=RECIPES)
+def test_uint8_and_floats_give_the_same_answers_through_every_entry(small, features):
+    model = Recognizer.from_config({"features": features, "reject": None}, "cpu").fit(small.train, small.labels)
+    pixels = torch.from_numpy(small.test)[:, None]
+    for faces in (pixels, pixels / 255, pixels.double() / 255):
+        assert model(faces).argmax(1).tolist() == model.predict(small.test)
+        torch.testing.assert_close(
+            model.features(faces).flatten(1).float(), model.embed(small.test), atol=1e-2, rtol=1e-3
+        )
+    with pytest.raises(UserError, match="floats in 0-1"):
+        model(pixels.float())
+
+
+def test_a_models_pca_takes_either_scale_and_speaks_in_grey_levels(small):
+    pca, pixels = eigenfaces().fit(small.train, small.labels).features[0], torch.from_numpy(small.test)
+    expected = PCA(15).fit(small.train)(pixels)
+    for faces in (pixels, pixels / 255):
+        torch.testing.assert_close(pca(faces), expected, atol=1e-2, rtol=1e-4)
+
+
+def test_a_replaced_stage_is_the_one_that_runs_and_is_saved(small, tmp_path):
+    model = Recognizer([nn.Identity()], KNN(), reject=None).fit(small.train, small.labels)
+    model.set_submodule("features.0", nn.Threshold(2, 0))
+    assert not model.embed(small.test).any()
+    model.save(tmp_path)
+    assert not Recognizer.load(tmp_path, modules=[nn.Threshold(2, 0)]).embed(small.test).any()
+
+
+@pytest.mark.parametrize(
+    "classifier", [NearestCentroid, lambda: NearestCentroid("cosine"), lambda: BPNetwork(epochs=20), RBFNetwork]
+)
+def test_gradients_reach_the_pixels(small, classifier):
+    model = Recognizer([Light(), Gabor(), WCCN(), PCA(10), LDA()], classifier(), reject=None)
+    faces = (torch.from_numpy(small.test[:3])[:, None] / 255).requires_grad_()
+    before = model.fit(small.train, small.labels)(faces)[:, 0].sum()
+    (slope,) = torch.autograd.grad(before, faces)
+    step = 1e-2 * slope / slope.norm()
+    rise = model(faces + step)[:, 0].sum() - model(faces - step)[:, 0].sum()
+    assert rise.item() == pytest.approx(2 * (slope * step).sum().item(), rel=0.05)
+
+
+def test_settings_that_would_take_all_memory_are_refused_before_any_is_taken(small, tmp_path):
+    for features, classifier in [
+        ([Gabor(cells=(1200, 1000))], KNN()),
+        ([Align((6600, 4700))], KNN()),
+        ([Codes(cells=(900, 900))], KNN()),
+        ([], BPNetwork(20_000_000)),
+        ([], BPNetwork(12_000_000)),
+    ]:
+        with pytest.raises(UserError, match=r"needs .* Lower its settings"):
+            Recognizer(features, classifier, image={"size": (200, 200)}).fit(small.train[:12], small.labels[:12])
+    model = Recognizer([Gabor()], reject=None).fit(small.train, small.labels)
+    model.features[0].cells = (1200, 1000)
+    model.save(tmp_path)
+    with pytest.raises(UserError, match="cannot be used: gabor needs"):
+        Recognizer.load(tmp_path)

@@ -50,14 +50,13 @@ def test_households(orl):
 
 def test_strangers_do_not_pass_for_a_newcomer(orl):
     named, let_in = [], []
-    for home in np.random.default_rng(1).permutation(40)[:20].reshape(4, 5):
+    for home in np.random.default_rng(1).permutation(40).reshape(8, 5):
         model = Recognizer.from_config("robust", "cpu").fit(flat(orl[home[:3], :8]), home[:3].repeat(8))
         for person in home[3:]:
             assert model.enroll(person, orl[person, :8]).added == 8
         named.append(names(model, orl[home, 8:]) == home.repeat(2))
-        let_in.append(names(model, np.delete(orl, home, 0)[:, ::3]) >= 0)
-    # Four homes are a small sample of the 1% asked for. Without `newcomer_weight`, about half get in.
-    assert np.mean(named) >= 0.9 and np.mean(let_in) <= 0.05
+        let_in.append(names(model, np.delete(orl, home, 0)[:, ::5]) >= 0)
+    assert np.mean(named) >= 0.9 and np.mean(let_in) <= 0.02
 
 
 def non_faces():

@@ -9,7 +9,13 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from torchface.calibration.decision import Reason
-from torchface.calibration.estimation import MIN_PEOPLE, held_out_tails, synthetic_tails
+from torchface.calibration.estimation import (
+    MIN_PEOPLE,
+    are_too_few,
+    held_out_tails,
+    synthetic_pair_tails,
+    synthetic_tails,
+)
 from torchface.calibration.gate import LENIENT_BAR, SAMPLE, FaceGate
 from torchface.calibration.settings import RejectSettings
 from torchface.calibration.tail import ImpostorTail
@@ -46,6 +52,8 @@ class CalibrationState(Section):
     pair_tails: list[ImpostorTail] = Field(default_factory=list)  # for two faces, apart from the gallery
     trained_on: Whole = 0  # people
     has_prior: bool = False  # whether its very recipe has been measured beforehand
+    # Under those recipes a wall that gets past the gate scores as a stranger, so a face in doubt may pass too.
+    lenient_gate: bool = False
     allowances: dict[int, Allowance] = Field(default_factory=dict)  # by column
 
 
@@ -73,9 +81,9 @@ class Calibration(nn.Module):
 
     @property
     def gate_bar(self) -> float:
-        if self.after_detector:
-            return LENIENT_BAR
-        return -max((allowance.gate_leniency for allowance in self.state.allowances.values()), default=0)
+        """The face-likeness that a picture must pass."""
+        bars = [-allowance.gate_leniency for allowance in self.state.allowances.values()]
+        return min([LENIENT_BAR if self.after_detector or self.state.lenient_gate else 0, *bars])
 
     def are_faces(self, pixels: Tensor) -> Tensor:
         """(N, C, H, W) -> (N,) booleans."""
@@ -132,18 +140,18 @@ class Calibration(nn.Module):
         own = collect(executor.transform(Chain([*features, classifier]), sample).x).amax(1).cpu().numpy()
         typical = float(np.median(own))
         tails, pair_tails = held_out_tails(features, classifier, data, names, typical, self.settings.folds)
-        # Made-up impostors stand in for whatever neither enough people nor a prior can show.
-        lacks_tail = not any(tail.impostors for tail in tails) and (not prior or bool(people == 1 and prior.lone_tails))
-        lacks_pairs = not any(tail.impostors for tail in pair_tails) and not (prior and prior.pair_tails)
-        if lacks_tail or lacks_pairs:
-            made_up, made_up_pairs = synthetic_tails(features, classifier, collect(sample.x), typical)
-            tails, pair_tails = tails + made_up * lacks_tail, pair_tails + made_up_pairs * lacks_pairs
+        if (people == 1 and prior.lone_tails) if prior else are_too_few(tails, features):
+            tails += synthetic_tails(features, classifier, collect(sample.x), typical)
+        if not (prior and prior.pair_tails) and are_too_few(pair_tails, features):
+            pair_tails += synthetic_pair_tails(features, classifier, collect(sample.x))
         if prior:
             tails += [*prior.tails, *(prior.lone_tails if people == 1 else ())]
             pair_tails += prior.pair_tails
         elif self.settings.stranger_spread:
             tails += _given_tails(self.settings, people, typical)
-        self.state = CalibrationState(tails=tails, pair_tails=pair_tails, trained_on=people, has_prior=bool(prior))
+        self.state = CalibrationState(
+            tails=tails, pair_tails=pair_tails, trained_on=people, has_prior=bool(prior), lenient_gate=bool(prior)
+        )
 
         if (refused := float(np.mean(own < self.threshold(people)))) > 0.1:
             notify(
@@ -155,13 +163,13 @@ class Calibration(nn.Module):
     def admit(self, features: Chain, classifier: Classifier, pixels: Tensor, column: int) -> None:
         """Keeps the rate for a person whose `pixels` have just been enrolled, and lets faces like theirs pass."""
         allowance = self.state.allowances.setdefault(column, Allowance())
-        if self.gate.weight.numel():
+        if self.gate.weight.numel() and not self.after_detector:
             allowance.gate_leniency = max(allowance.gate_leniency, self.gate.shortfall(pixels))
         # Features that were fitted to some people make all others look alike, so a newcomer draws strangers.
         # A recipe with a prior was measured with enrolment too.
         if self.state.tails and not self.state.has_prior:
             typical = float(classifier(features(pixels))[:, column].median())
-            allowance.tails += synthetic_tails(features, classifier, pixels, typical, column)[0]
+            allowance.tails += synthetic_tails(features, classifier, pixels, typical, column)
 
     def remove(self, column: int) -> None:
         """Undoes `admit`. Later columns move up."""

@@ -13,13 +13,18 @@ from torchface.calibration.synthetic import synthetic_impostors
 from torchface.calibration.tail import ImpostorTail
 from torchface.errors import UserError, attempt, notify
 from torchface.ops.streams import collect
+from torchface.pretrained.network import PretrainedNetwork
 from torchface.stages import executor
-from torchface.stages.chain import Chain
+from torchface.stages.chain import Chain, Frozen
 from torchface.stages.classifier import Classifier
 from torchface.stages.feature_set import FeatureSet
 
 # With fewer people than this, they say too little about how high a stranger can score.
 MIN_PEOPLE = 10
+# With fewer than this, one mix of stages and people in ten still let in over three times the asked rate.
+AMPLE_PEOPLE = 30
+# How many impostors are made up. Either gives over a hundred scores, which a rate of 1% needs.
+COHORT, PAIRED_COHORT = 128, 16
 
 
 def held_out_tails(
@@ -73,22 +78,32 @@ def _tails(scores: np.ndarray, typical: float, gallery: int, impostors: int) -> 
     return [ImpostorTail.fitted("held out", scores, typical, gallery, impostors)]
 
 
+def are_too_few(tails: Sequence[ImpostorTail], features: Chain) -> bool:
+    """Whether the real people behind these tails need made-up ones beside them."""
+    # A pretrained network sees through a bent face, and would hold real people to the score of their own photos.
+    is_pretrained = any(isinstance(part, Frozen | PretrainedNetwork) for part in features.modules())
+    return max((tail.impostors or 0 for tail in tails), default=0) < (MIN_PEOPLE if is_pretrained else AMPLE_PEOPLE)
+
+
 @torch.no_grad()
 def synthetic_tails(
     features: Chain, classifier: Classifier, faces: Tensor, typical: float, column: int | None = None
-) -> tuple[list[ImpostorTail], list[ImpostorTail]]:
-    """What made-up impostors show: against the whole gallery or one `column` of it, and in pairs with `faces`."""
-    tails, pair_tails, real = [], [], features(faces).flatten(1)
-    for cohort in map(features, synthetic_impostors(faces)):
-        scores = executor.run(classifier, cohort)
+) -> list[ImpostorTail]:
+    """What impostors that are made up from `faces` show against the whole gallery, or one `column` of it."""
+    tails = []
+    for cohort in synthetic_impostors(faces, COHORT):
+        scores = executor.run(classifier, features(cohort))
         best, gallery = (scores.amax(1), scores.shape[1]) if column is None else (scores[:, column], 1)
         tails.append(ImpostorTail.fitted("synthetic", best.cpu().numpy(), typical, gallery))
-        # Each is paired with the face that it was made from, and with its neighbour: two strangers may be alike too.
-        cohort = cohort.flatten(1)
-        for partners in (real[torch.arange(len(cohort)) * len(real) // len(cohort)], cohort.roll(1, 0)):
-            paired = classifier.pair_scores(cohort, partners).cpu().numpy()
-            pair_tails.append(ImpostorTail.fitted("synthetic", paired, _identical(classifier), 1))
-    return tails, pair_tails
+    return tails
+
+
+@torch.no_grad()
+def synthetic_pair_tails(features: Chain, classifier: Classifier, faces: Tensor) -> list[ImpostorTail]:
+    """What they show in pairs with each other. Features that were fitted to a few people make all others alike."""
+    cohorts = (features(cohort) for cohort in synthetic_impostors(faces, PAIRED_COHORT))
+    pairs = (ImpostorPairs.among(classifier, cohort, np.arange(len(cohort))) for cohort in cohorts)
+    return [ImpostorTail.fitted("synthetic", own.scores, _identical(classifier), 1) for own in pairs]
 
 
 def _identical(classifier: Classifier) -> float:

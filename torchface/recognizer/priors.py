@@ -16,7 +16,7 @@ def _normal(center: float, deviation: float, gallery: int = 1) -> ImpostorTail:
 
 
 # Features that are fitted to one person have nobody to contrast them with, and strangers' cosines spread far wider.
-_LONE = _normal(0, 0.125)
+_LONE = _normal(0, 0.135)
 # Over 940,000 pairs of the LFW people whose names start with A to F.
 _SFACE = _normal(0.089, 0.09)
 # A household shares a camera, and often genes, as those strangers do not. This holds however few its people are.
@@ -26,6 +26,7 @@ _SFACE_HOUSEHOLD = _normal(0.21, 0.09, gallery=1_000_000)
 PRIORS = {
     "3c42650d2f3f": Prior([_normal(0, 0.044)], lone_tails=[_LONE]),  # robust
     "46e192136f06": Prior([_normal(0, 0.032)], lone_tails=[_LONE]),  # photos
+    "e4f74aa40478": Prior([_normal(0, 0.044)], lone_tails=[_LONE]),  # fused
     "9b2672da8577": Prior([_SFACE, _SFACE_HOUSEHOLD], pair_tails=[_SFACE]),  # deep
 }
 
