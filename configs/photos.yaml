@@ -1,4 +1,4 @@
-# Ordinary photos and video: faces are found and aligned, then recognised as in robust.yaml.
+# Photos and video with no download: faces are found and aligned, then recognised as in robust.yaml.
 image: {detect: true}
 features:
   - align

@@ -1,4 +1,4 @@
-# The most accurate recipe for cropped faces, and what `train` uses when no config is given.
+# The most accurate classical recipe for cropped faces, and what `train` uses for those when no config is given.
 image: {pixels: 2500}
 features:
   - branches:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
-from tests.helpers import ROOT, metrics, write_named, write_people
+from tests.helpers import ROOT, metrics, read_csv, write_named, write_people
 from torchface import FaceDataset, Recognizer, UserError, identify_video
 from torchface.data.images.video import VideoReader, VideoWriter
 from torchface.detection import cascade
