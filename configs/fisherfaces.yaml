@@ -2,5 +2,5 @@
 # ar_pca_lda shows the regularised form, which recognises more.
 features:
   - pca: {components: fisher}
-  - lda: {shrinkage: 0, scaling: unit}
+  - lda: {shrinkage: 0, scaling: opencv}
 classifier: knn

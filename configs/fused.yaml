@@ -23,7 +23,7 @@ features:
       deep:
         - landmarks
         - sface
-        - wccn: {rank: 64, ridge: 0.01, between: 0.05}
+        - wccn: {rank: 64, ridge: 0.01, between: 0.01}
         - unit_length: {weight: 0.4}  # more would cost faces behind scarves and sunglasses
 classifier:
   centroid: {metric: cosine, newcomer_weight: 0.5}

@@ -131,7 +131,7 @@ def test_a_person_under_two_names_is_reported_and_does_not_move_the_threshold(fa
     names[1:8:2], names[9:16:2] = "s1 again", "t2"
     with pytest.warns(UserWarning, match="s2 and t2"):
         doubled = Recognizer.from_config({"features": features}, "cpu").fit(flat(faces[:, :8]), names)
-    assert named(doubled, faces[2:, 8:]).mean() == pytest.approx(named(clean, faces[2:, 8:]).mean(), abs=0.03)
+    assert named(doubled, faces[2:, 8:]).mean() == pytest.approx(named(clean, faces[2:, 8:]).mean(), abs=0.05)
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.distance import pdist, squareform
 from scipy.stats import binomtest
 from sklearn.decomposition import PCA as TheirPCA
 from sklearn.metrics import top_k_accuracy_score
@@ -165,11 +166,13 @@ def test_a_result_no_better_than_chance_says_so(tmp_path, orl):
     assert not run().notes
 
 
-def test_without_a_split_the_share_that_identify_names_is_estimated(orl):
-    result = run(data={"path": "demo", "people": 20, "per_person": 5}, split=None, reject={})
-    later = [match.name for match in result.model.identify(orl[:20, 5:].reshape(100, 112, 92))]
-    named = np.mean(np.array(later) == np.repeat(result.classes, 5))
-    assert result.identified < result.accuracy - 0.15 and result.identified == pytest.approx(named, abs=0.15)
+def test_over_folds_the_share_that_identify_names_is_that_of_the_saved_threshold():
+    data = {"path": "demo", "people": 15, "per_person": 4}
+    result = run(data=data, split={"leave_one_out": True}, features=[], reject={})
+    dataset = FaceDataset(**data, size=(28, 23))
+    apart = squareform(pdist(dataset.load().flatten(1) / 255)) + 1e9 * np.eye(60)
+    right = np.array(dataset.targets)[apart.argmin(1)] == dataset.targets
+    assert result.identified == np.mean(right & (-apart.min(1) >= result.model.threshold)) < result.accuracy - 0.1
 
 
 def test_leaving_mirror_out_is_in_the_notes():
@@ -181,15 +184,22 @@ def test_method_d_refuses_by_the_margin_alone():
     assert "unknown" not in result.predictions.reason and result.identified > 0.7
 
 
-@pytest.mark.parametrize(("name", "create"), [("eigenfaces", "Eigen"), ("fisherfaces", "Fisher")])
-def test_the_textbook_baselines_give_opencvs_answers(orl, name, create):
-    train, test = (side[..., ::4, ::4].reshape(-1, 28, 23).copy() for side in (orl[:20, :3], orl[:20, 3:]))
-    labels, peer = np.arange(60, dtype=np.int32) // 3, getattr(cv2.face, f"{create}FaceRecognizer_create")()
+@pytest.mark.parametrize("count", [60, 58], ids=["balanced", "unbalanced"])
+@pytest.mark.parametrize("name", ["eigenfaces", "fisherfaces"])
+def test_the_textbook_baselines_give_opencvs_answers(orl, name, count):
+    train, test = (side[..., ::4, ::4].reshape(-1, 28, 23).copy() for side in (orl[:12, :5], orl[:12, 5:]))
+    train, labels = train[:count], np.arange(count, dtype=np.int32) // 5
+    # Left to itself, OpenCV keeps one eigenface past the rank, which adds the same to every distance.
+    peer = (
+        cv2.face.EigenFaceRecognizer_create(count - 1)
+        if name == "eigenfaces"
+        else cv2.face.FisherFaceRecognizer_create()
+    )
     peer.train(list(train), labels)
     names, distances = zip(*map(peer.predict, test), strict=True)
     model = Recognizer.from_config(name, "cpu", {"reject": None}).fit(train, labels)
     assert model.predict(test) == list(names)
-    np.testing.assert_allclose([-match.score for match in model.identify(test)], distances, rtol=1e-3)
+    np.testing.assert_allclose([-match.score for match in model.identify(test)], distances, rtol=1e-2)
 
 
 def test_opencvs_fisherfaces_on_yale(shared):

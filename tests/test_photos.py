@@ -10,6 +10,7 @@ from tests.helpers import ROOT, metrics, read_csv, write_named, write_people
 from torchface import FaceDataset, Recognizer, UserError, identify_video
 from torchface.data.images.video import VideoReader, VideoWriter
 from torchface.detection import cascade
+from torchface.errors import collecting_notes
 from torchface.experiment.recipe import needs_detector
 from torchface.report import run_folder
 
@@ -90,8 +91,10 @@ def album_with_a_bystander(orl):
 
 
 def test_training_takes_the_face_that_fits_the_persons_other_photos(orl):
-    with pytest.warns(UserWarning, match="smaller face was learned from.*image 0, image 1, image 2"):
+    with collecting_notes() as notes:
         model = Recognizer.from_config("photos", "cpu").fit(*album_with_a_bystander(orl))
+    assert sorted(photo for listed in notes.values() for photo in listed) == ["image 0", "image 1", "image 2"]
+    assert "smaller face was learned from" in str(notes)
     probes = [scene((face, (100, 60))) for face in (orl[0, 8], orl[STRANGER, 0], orl[STRANGER, 5])]
     assert [match.name for match in model.identify(probes)] == ["Ada", None, None]
 

@@ -23,7 +23,7 @@ from torchface.stages.feature_set import FeatureSet
 MIN_PEOPLE = 10
 # With fewer than this, one mix of stages and people in ten still let in over three times the asked rate.
 AMPLE_PEOPLE = 30
-# How many impostors are made up. Either gives over a hundred scores, which a rate of 1% needs.
+# How many impostors are made up. Either way they give over a hundred comparisons, which a rate of 1% needs.
 COHORT, PAIRED_COHORT = 128, 16
 
 
@@ -100,10 +100,17 @@ def synthetic_tails(
 
 @torch.no_grad()
 def synthetic_pair_tails(features: Chain, classifier: Classifier, faces: Tensor) -> list[ImpostorTail]:
-    """What they show in pairs with each other. Features that were fitted to a few people make all others alike."""
-    cohorts = (features(cohort) for cohort in synthetic_impostors(faces, PAIRED_COHORT))
-    pairs = (ImpostorPairs.among(classifier, cohort, np.arange(len(cohort))) for cohort in cohorts)
-    return [ImpostorTail.fitted("synthetic", own.scores, _identical(classifier), 1) for own in pairs]
+    """What they show in pairs, each with the likest other face, made up or real.
+
+    That errs on the strict side, since features that were fitted to a few people make all others alike.
+    """
+    tails, real = [], features(faces[:: -(-len(faces) // PAIRED_COHORT)]).flatten(1)
+    for cohort in synthetic_impostors(faces, PAIRED_COHORT):
+        made_up = features(cohort).flatten(1)
+        scores = classifier.similarities(made_up, torch.cat([made_up, real])).cpu().numpy()
+        np.fill_diagonal(scores, -np.inf)
+        tails.append(ImpostorTail.fitted("synthetic", scores.max(1), _identical(classifier), 1))
+    return tails
 
 
 def _identical(classifier: Classifier) -> float:

@@ -33,7 +33,10 @@ class LDA(Projection):
     `components` is a count, a share of the eigenvalue sum, or None for one fewer than the classes. The within-class
     covariance is moved by `shrinkage` towards a multiple of the identity; "auto" estimates that from the data.
     `scaling` gives each direction unit variance "within" a class, as scikit-learn does, or "unit" length, as the
-    Fisherfaces paper and OpenCV do. After `fit` it has `mean` (D,), `basis` (components, D) and `eigenvalues`.
+    Fisherfaces paper does. "opencv" gives unit length to the part of each that is new beside the earlier ones, and
+    weights all classes alike, as OpenCV does.
+
+    After `fit` it has `mean` (D,), `basis` (components, D) and `eigenvalues`.
     """
 
     fits_from_batches = True
@@ -45,7 +48,7 @@ class LDA(Projection):
         self,
         components: Count | Share | None = None,
         shrinkage: Fraction | Literal["auto"] = "auto",
-        scaling: Literal["within", "unit"] = "within",
+        scaling: Literal["within", "unit", "opencv"] = "within",
     ) -> None:
         super().__init__()
         self.components = components
@@ -61,7 +64,8 @@ class LDA(Projection):
             raise UserError("LDA needs two classes or more. Add a person, or leave lda out.")
         priors = scatter.counts / scatter.counts.sum()
         mean = priors @ scatter.means
-        between = (scatter.means - mean) * priors.sqrt()[:, None]  # Sb = betweenᵀ between
+        weights = torch.full_like(priors, 1 / len(priors)) if self.scaling == "opencv" else priors
+        between = (scatter.means - mean) * weights.sqrt()[:, None]  # Sb = betweenᵀ between
         if len(between) > between.shape[1]:
             between = torch.linalg.qr(between, mode="r").R
 
@@ -71,6 +75,8 @@ class LDA(Projection):
         basis = fix_signs(mixes[: len(values)] @ directions * values.rsqrt()[:, None])
         if self.scaling == "unit":
             basis /= basis.norm(dim=1, keepdim=True)
+        elif self.scaling == "opencv":
+            basis /= torch.linalg.qr(basis.T, mode="r").R.diagonal().abs()[:, None]
         dtype = as_float(example).dtype
         self.mean, self.basis, self.eigenvalues = mean.to(dtype), basis.to(dtype), values.to(dtype)
         return self

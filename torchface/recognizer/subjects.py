@@ -22,6 +22,8 @@ from torchface.stages.feature_set import FeatureSet
 MAX_COMPARED = 200
 # A photo is called a misfit only if the person's others are this many deviations closer than strangers are.
 CLEAR_SEPARATION = 4
+# Halfway from a stranger's fit to the person's usual one.
+PLAIN_LEAD = 0.5
 
 
 def subjects_in(
@@ -67,8 +69,10 @@ def choose_subjects(
 
     `photos` has each face's photo, whose largest face comes first, and `status` each photo's DetectionStatus.
     """
-    if len(np.unique(photos)) == len(photos) and executor.depends_on_people(features) and not fitted:
-        return np.arange(len(photos))  # features would have to be fitted twice, with no face to choose
+    # Features that learn from people must first be fitted to these very faces, and then tell them apart only roughly.
+    is_rough = executor.depends_on_people(features) and not fitted
+    if is_rough and len(np.unique(photos)) == len(photos):
+        return np.arange(len(photos))
     embeddings = _embeddings(faces, features, fitted)
     chosen, smaller, unclear, misfits = [], [], [], []
     for label in faces.classes:
@@ -76,26 +80,32 @@ def choose_subjects(
         fit, is_clear = _fits(embeddings, own, photos[own], np.flatnonzero(faces.labels != label))
         for photo in np.unique(photos[own]).tolist():
             candidates = np.flatnonzero(photos[own] == photo)
-            best, *others = candidates[np.argsort(-fit[candidates], stable=True)]
-            if not others or fit[best] - fit[others[0]] < 0.5:  # no face fits plainly better, so size decides
-                if status[photo] == DetectionStatus.SEVERAL:
-                    unclear.append(photo)
-                    continue
-                best = best if fit[best] - fit[candidates[0]] >= 0.5 else candidates[0]
-            if is_clear and fit[best] < 0.25:
+            place = _subject(fit[candidates], status[photo])
+            if place is None:
+                unclear.append(photo)
+            elif is_clear and fit[candidates[place]] < PLAIN_LEAD / 2 and not is_rough:
                 misfits.append(photo)
-                continue
-            chosen.append(own[best])
-            if best != candidates[0]:
-                smaller.append(photo)
+            else:
+                chosen.append(own[candidates[place]])
+                smaller += [photo] * (place > 0)
     for sentence, listed in [
         ("In these photos a smaller face was learned from, as it fits the person's other photos", smaller),
-        ("These photos are left out, as they have several faces of about one size and none fits best", unclear),
+        ("These photos are left out, as they have several faces and none is plainly the person's", unclear),
         ("These photos are left out, as no face in them fits the person's other photos", misfits),
     ]:
         if listed:
             notify(sentence, map(name_of, listed))
     return np.sort(np.array(chosen, dtype=int))
+
+
+def _subject(fits: np.ndarray, status: DetectionStatus) -> int | None:
+    """The place of the person's face among a photo's, from how well each fits. None if nothing tells."""
+    if len(fits) == 1:
+        return 0
+    second, best = np.argsort(fits, stable=True)[-2:].tolist()
+    if fits[best] - fits[second] >= PLAIN_LEAD:
+        return best
+    return 0 if status == DetectionStatus.ONE_LARGEST and fits[0] >= PLAIN_LEAD else None
 
 
 def _embeddings(faces: FeatureSet, features: Chain, fitted: bool) -> Tensor:
