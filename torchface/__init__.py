@@ -33,11 +33,13 @@ _HOMES = {
     "UserError": "errors",
     "Verdict": "calibration.decision",
     "WCCN": "features.wccn",
+    "compare": "experiment.comparison",
     "evaluate": "experiment.evaluation",
     "export_onnx": "export",
     "identify_video": "video",
     "register": "config.plugins",
     "run_experiment": "experiment.run",
+    "write_comparison": "report.comparison_folder",
     "write_run": "report.run_folder",
 }
 __all__ = list(_HOMES)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from torchface.cli import exporting, inspecting, matching, people, training
+from torchface.cli import comparing, exporting, inspecting, matching, people, training
 from torchface.cli.options import with_plugins
 from torchface.cli.terminal import reporting
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 COMMANDS: dict[str, Callable[..., None]] = {
     "train": training.train,
     "evaluate": training.evaluate,
+    "compare": comparing.compare,
     "identify": people.identify,
     "enroll": people.enroll,
     "forget": people.forget,

@@ -1,7 +1,6 @@
 """A config's data, read and split: which images are the gallery, and which the probes."""
 
 import random
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -10,11 +9,9 @@ import torch
 from torchface.config.schema import Config
 from torchface.data.images.distortion import Distortion
 from torchface.data.images.loading import DetectionStatus
-from torchface.data.images.preprocessor import Preprocessor
-from torchface.data.sets.dataset import FaceDataset
-from torchface.data.sets.loaded import LoadedSet
-from torchface.data.splits.protocols import Split, k_folds, make_splits
+from torchface.data.splits.protocols import Split, k_folds
 from torchface.errors import UserError, some
+from torchface.experiment.plan import Plan
 from torchface.recognizer.subjects import choose_subjects
 from torchface.stages.chain import Chain
 from torchface.stages.feature_set import FeatureSet
@@ -25,22 +22,13 @@ ESTIMATE_IMAGES = 1000
 
 
 class Protocol:
-    """It rests on the config's `data`, `image`, `split` and `seed` alone, so any method can be run on it.
+    """It rests on the config's `data`, `image`, `split` and `seed` alone, so any method can be run on it."""
 
-    Whatever one of the `earlier` protocols has already listed, split or read is taken from there.
-    """
-
-    def __init__(self, config: Config, device: torch.device, earlier: Sequence["Protocol"] = ()) -> None:
+    def __init__(self, config: Config, device: torch.device, plan: Plan | None = None) -> None:
         self.config, self.device = config, device
-        earlier = [other for other in earlier if other.config.data == config.data]
-        self.dataset: FaceDataset = earlier[0].dataset if earlier else FaceDataset(**dict(config.data))
-        alike = [other for other in earlier if (other.config.split, other.config.seed) == (config.split, config.seed)]
-        declared = alike[0].declared if alike else make_splits(self.dataset, config.split, config.seed)
-        self.declared: list[Split] = declared
-        everything = np.arange(len(self.dataset))
-        wanted = np.unique(np.concatenate([side for own in declared for side in own.sides])) if declared else everything
-        self.wanted: np.ndarray = wanted
-        self.faces: LoadedSet = self._read(earlier)
+        self.plan = plan or Plan(config)
+        self.dataset, declared, wanted = self.plan.dataset, self.plan.splits, self.plan.wanted
+        self.faces = self.plan.faces(config.image, device)
         self.faces.refuse_damage()
 
         self.used = wanted[self.faces.status[wanted] != DetectionStatus.DAMAGED]
@@ -55,16 +43,8 @@ class Protocol:
         self.saved_training = declared[0].train if self.is_single else wanted
         self._remembered: dict[object, FeatureSet] = {}
 
-    def _read(self, earlier: Sequence["Protocol"]) -> LoadedSet:
-        sized_on = self.declared[0].train if self.declared and len(self.declared[0].train) else self.wanted
-        preprocessor = self.dataset.sized(Preprocessor(self.config.image).to(self.device), sized_on.tolist())
-        for other in earlier:
-            if other.faces.preprocessor.settings == preprocessor.settings and np.array_equal(other.wanted, self.wanted):
-                return other.faces
-        return LoadedSet.scan(self.dataset, preprocessor, self.wanted)
-
     def _usable(self, declared: Split) -> Split:
-        split = declared if len(self.used) == len(self.wanted) else declared.among(self.used)
+        split = declared if len(self.used) == len(self.plan.wanted) else declared.among(self.used)
         if split.pairs and split.other_pairs:
             needed = [split.pairs.samples, split.other_pairs.samples]
         else:

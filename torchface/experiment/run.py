@@ -15,6 +15,7 @@ from torchface.data.sets.settings import SELECTORS
 from torchface.errors import UserError, attempt, collecting_notes, notify
 from torchface.experiment import notes
 from torchface.experiment.diagnostics import diagnose
+from torchface.experiment.plan import Plan
 from torchface.experiment.protocol import Protocol
 from torchface.experiment.result import Grid, Result
 from torchface.experiment.runner import Fitted, Records, Runner
@@ -156,7 +157,10 @@ def _grid(
         elsewhere[_setup(cells[index])].append(index)
     for indices in track(list(elsewhere.values()), "Grid"):
         own = [cells[index] for index in indices]
-        found = Runner(Protocol(own[0], protocol.device, [protocol]), own[0], own, modules).run(cells_only=True)
+        other = Protocol(
+            own[0], protocol.device, Plan(own[0], [protocol.plan]) if own[0].image == config.image else None
+        )
+        found = Runner(other, own[0], own, modules).run(cells_only=True)
         for index, rates in zip(indices, np.transpose(found.cell_rates), strict=False):
             by_split[index] = rates
         records.cell_errors += found.cell_errors

@@ -104,23 +104,30 @@ class Runner:
         model.features = features
         return Fitted(model, config, gallery, faces)
 
+    def test(self) -> Records:
+        """The method on every split. Its cells only serve `choose_on_folds`."""
+        records = Records()
+        with collecting_notes() as records.notes:
+            for number in track(range(len(self.protocol.splits)), "Splits"):
+                self._test(number, records)
+        return records
+
     def run(self, saved: Fitted | None = None, cells_only: bool = False) -> Records:
-        """Goes through the splits. `saved` is the model of a single split, if it has been fitted already."""
+        """`test`, with each cell's rates too. `saved` is the model of a single split, if it is fitted already."""
         protocol, records = self.protocol, Records()
         for number, split in enumerate(track(protocol.splits, "Splits")):
-            with collecting_notes() as noted:
+            with collecting_notes():  # those of the saved model are enough
                 fitted = None if cells_only else self._test(number, records, saved if protocol.is_single else None)
-                gallery = None
-                if self.cells and (split.pairs or len(split.background)):
+                if not self.cells:
+                    continue
+                if split.pairs or len(split.background):
                     records.cell_rates.append(self._rates_one_by_one(number, records))
-                elif self.cells:
-                    gallery = fitted.gallery if fitted else self._gallery(split.train)[0]
-            records.notes = noted | records.notes
-            if gallery is not None:
-                tree = self._tree(self.cells, gallery, protocol.clamp_to_data)
-                records.first_tree = records.first_tree or tree
-                records.cell_errors += map(str, filter(None, map(tree.error, range(len(self.cells)))))
-                records.cell_rates.append(self._rates(tree, self.cells, gallery, split.test))
+                    continue
+                gallery = fitted.gallery if fitted else self._gallery(split.train)[0]
+            tree = self._tree(self.cells, gallery, protocol.clamp_to_data)
+            records.first_tree = records.first_tree or tree
+            records.cell_errors += map(str, filter(None, map(tree.error, range(len(self.cells)))))
+            records.cell_rates.append(self._rates(tree, self.cells, gallery, split.test))
         return records
 
     def _test(self, number: int, records: Records, fitted: Fitted | None = None) -> Fitted | None:

@@ -148,18 +148,18 @@ def plot_frame(
     x_label: str, y_label: str, legend: Sequence[str] = (), right: float = 0.25, tick_room: float = 0
 ) -> Axes:
     """With room below for a `legend` of these labels, and for ticks that take so many more inches."""
-    axes = frame(WIDTH - 0.75 - right, 2.9, left=0.75, bottom=0.6 + tick_room + legend_room(legend), right=right)
+    axes = frame(WIDTH - 0.9 - right, 2.9, left=0.9, bottom=0.6 + tick_room + legend_room(legend), right=right)
     axes.grid(True)
     axes.set_xlabel(x_label)
     axes.set_ylabel(y_label)
     # Left to find their own places, the labels would measure every tick once more.
     axes.xaxis.set_label_coords(0.5, -(0.32 + tick_room) / 2.9)
-    axes.yaxis.set_label_coords(-0.52 / (WIDTH - 0.75 - right), 0.5)
+    axes.yaxis.set_label_coords(-0.66 / (WIDTH - 0.9 - right), 0.5)
     return axes
 
 
 def frame_3d(legend: Sequence[str] = ()) -> Any:
-    return frame(WIDTH - 0.55, 3.6, left=0.05, bottom=0.3 + legend_room(legend), right=0.5, top=-0.2, projection="3d")
+    return frame(WIDTH - 0.65, 3.6, left=0.05, bottom=0.4 + legend_room(legend), right=0.6, top=-0.2, projection="3d")
 
 
 def _legend_columns(labels: Sequence[str]) -> int:

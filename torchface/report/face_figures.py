@@ -85,11 +85,11 @@ def _outcome_figures(result: Result) -> Iterator[RenderedFigure]:
     for name, (total, shown) in result.diagnostics.probes.items():
         section, title, what = OUTCOMES[name]
         tiles = [([names[own.truth], "→ " + names[own.taken_for]], [own.face, own.lookalike]) for own in shown]
-        count = f"{len(shown)} of {total:,}" if len(shown) < total else f"all {total}"
         caption = (
-            f"The {what}{split}: {count}, {tested}. To the right of each is a training image of its best match (→)."
+            f"{len(shown)} of the {total:,} {what}{split}, {tested}. "
+            "To the right of each is a training image of its best match (→)."
         )
-        yield render(montage(_wrapped(tiles, PAIRS_ACROSS), 83), section, name, f"{title}: {count}", caption)
+        yield render(montage(_wrapped(tiles, PAIRS_ACROSS), 83), section, name, f"{title}: {total:,}", caption)
 
 
 def contact_sheet(sheet: Mapping[str, np.ndarray]) -> RenderedFigure:

@@ -65,7 +65,9 @@ def scatter(points: np.ndarray, groups: np.ndarray, names: Sequence[str], axis_n
         axes = plot_frame(axis_names[0], axis_names[1], labels)
     else:
         axes = frame_3d(labels)
-        axes.set(xlabel=axis_names[0], ylabel=axis_names[1], zlabel=axis_names[2])
+        for axis, name in zip((axes.xaxis, axes.yaxis, axes.zaxis), axis_names, strict=True):
+            axis.set_label_text(name)
+            axis.labelpad = 9
         axes.locator_params(nbins=3)
     axes.scatter(*points.T, c=palette[shades], s=22 if len(points) < 500 else 9, linewidths=0, alpha=0.9)
     if labels:

@@ -66,7 +66,7 @@ class GridTable:
         """`mark` says how the saved model's cell is shown."""
         sentences = ["Accuracy on the test set, in per cent."]
         if cells := np.argwhere(self.highest).tolist():
-            sentences.append(f"The highest is {self.cell_text(*cells[0])}, at {some(map(self._settings, cells), 2)}.")
+            sentences.append(f"The highest is {self.cell_text(*cells[0])}, at {some(map(self._settings, cells), 1)}.")
         saved = "The saved model's settings are not on the grid"
         if self.marked:
             saved = f"The saved model ({mark}) has {self.cell_text(*self.marked)}, at {self._settings(self.marked)}"

@@ -1,0 +1,114 @@
+"""All the files of a comparison."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from torchface.config import yaml_text
+from torchface.config.comparison import METHOD_SECTIONS, PROTOCOL_SECTIONS
+from torchface.config.schema import Config
+from torchface.data.sets.settings import DEMO
+from torchface.experiment.comparison import Comparison
+from torchface.report import comparison_tables as tables
+from torchface.report import dashboard
+from torchface.report.canvas import RenderedFigure, legible, render, styled, told_apart, write_figures
+from torchface.report.csv_files import write_csv
+from torchface.report.grid_table import page_runs
+from torchface.report.output_folder import staged
+from torchface.report.page import write_html
+from torchface.report.score_figures import match_curves
+from torchface.report.summary import config_values
+from torchface.report.verification_figures import roc_axes
+from torchface.report.wording import distortion_words, split_words
+from torchface.text import markdown_block
+
+
+def write_comparison(comparison: Comparison, folder: str | Path, overwrite: bool = False) -> None:
+    """Writes results.csv, table.md, table.tex, config.yaml, the report, its figures and TensorBoard events.
+
+    A folder that is not empty needs `overwrite`.
+    """
+    with styled([*comparison.methods, *comparison.protocols]):
+        pictures = {name: list(_figures(comparison, name)) for name in comparison.protocols}
+    every_picture = [picture for own in pictures.values() for picture in own]
+    texts = {
+        "table.md": tables.markdown_table(comparison),
+        "table.tex": tables.latex_table(comparison),
+        "config.yaml": _config_text(comparison, portable=False),
+    }
+    with staged(Path(folder), overwrite) as staging:
+        write_csv(staging / "results.csv", ["protocol", "method", "split", "accuracy", "reason"], _results(comparison))
+        for name, text in texts.items():
+            (staging / name).write_text(text, "utf-8")
+        write_figures(staging, every_picture)
+        _write_page(staging / "report.html", comparison, pictures)
+        _write_events(staging, comparison, every_picture)
+
+
+def _results(comparison: Comparison) -> Iterator[list[Any]]:
+    for (method, name), cell in comparison.cells.items():
+        rates = cell.split_accuracies.tolist() or [""] * comparison.split_counts[name]
+        yield from ([name, method, number, rate, cell.reason or ""] for number, rate in enumerate(rates, 1))
+
+
+def _figures(comparison: Comparison, name: str) -> Iterator[RenderedFigure]:
+    number, title = comparison.protocols.index(name) + 1, legible(name, 28)
+    labels = dict(zip(told_apart(comparison.methods, 40), comparison.methods, strict=True))
+    cells = {label: comparison[method, name] for label, method in labels.items()}
+    if curves := {label: cell.cumulative_match for label, cell in cells.items() if cell.cumulative_match is not None}:
+        axes = match_curves(list(curves.values()), list(curves))
+        caption = "The share of probes whose true person is among the best-scored few (CMC), over all splits."
+        yield render(axes, "Match", f"cumulative_match_{number}", f"Match curves: {title}", caption)
+    if tallies := {label: cell.verification for label, cell in cells.items() if cell.verification}:
+        caption = "Genuine scores (the same person) that pass a threshold, against impostor scores that do."
+        yield render(roc_axes(list(tallies.values()), list(tallies)), "ROC", f"roc_{number}", f"ROC: {title}", caption)
+
+
+def _config_text(comparison: Comparison, portable: bool) -> str:
+    def entries(configs: dict[str, Config], sections: tuple[str, ...]) -> dict[str, Any]:
+        values = {name: config_values(config, portable) for name, config in configs.items()}
+        return {name: {key: own[key] for key in sections if own[key] not in (None, {})} for name, own in values.items()}
+
+    methods, protocols = comparison.config.methods, comparison.config.protocols
+    return yaml_text.dump(
+        {"methods": entries(methods, METHOD_SECTIONS), "protocols": entries(protocols, PROTOCOL_SECTIONS)}
+    )
+
+
+def _write_page(path: Path, comparison: Comparison, pictures: dict[str, list[RenderedFigure]]) -> None:
+    protocols = comparison.config.protocols
+    write_html(
+        path,
+        "comparison.html",
+        comparison=comparison,
+        runs=page_runs(comparison.protocols, len("100.0 ± 10.0"), comparison.methods),
+        rate_text=tables.rate_text,
+        caption=tables.caption(comparison, "Bold", "Underlined"),
+        reasons=tables.blank_reasons(comparison),
+        splits={name: split_words(own.split, comparison.split_counts[name]) for name, own in protocols.items()},
+        distortions={name: distortion_words(own.distort) for name, own in protocols.items()},
+        pictures=pictures,
+        config=_config_text(comparison, portable=True),
+        uses_demo=any(own.data.path == DEMO for own in protocols.values()),
+    )
+
+
+def _write_events(folder: Path, comparison: Comparison, pictures: list[RenderedFigure]) -> None:
+    """Each cell is a run, so that a protocol's charts have a colour for each method."""
+    with dashboard.events_in(folder) as writer:
+        dashboard.add_figures(writer, pictures)
+        writer.add_text("table", markdown_block(tables.plain_lines(comparison)))
+    for (method, name), cell in comparison.cells.items():
+        if cell.accuracy is None:
+            continue
+        config = comparison.config.cell(method, name)
+        values = config_values(config, portable=True)
+        settings = dashboard.dotted_settings(values, [*values["features"], values["classifier"]])
+        chart = dashboard.run_name(name) or str(comparison.protocols.index(name) + 1)
+        curves = {f"accuracy_by_split/{chart}": cell.split_accuracies.tolist()}
+        if cell.cumulative_match is not None:
+            curves[f"cumulative_match/{chart}"] = cell.cumulative_match.tolist()
+        rates = {"accuracy": cell.accuracy} | ({"verification/eer": cell.verification.eer} if cell.verification else {})
+        dashboard.write_session(
+            folder, f"{method},{name}", settings | {"method": method, "protocol": name}, rates, curves
+        )

@@ -1,0 +1,57 @@
+"""Users' text, kept as text in LaTeX and in Markdown."""
+
+import html
+import re
+import unicodedata
+
+from torchface.text import printable
+
+_LATEX_SIGNS = {
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[*`"},  # which a preceding \\, ! or ? would take for its own
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "–": "{--}",
+    "—": "{---}",
+    "’": "'",
+    "→": r"$\rightarrow$",
+    "±": r"$\pm$",
+    "ł": r"\l{}",
+    "Ł": r"\L{}",
+}
+_LATIN = "ßæÆœŒøØ×²³°µ"
+# The commands for the accents in these letters, which are all that LaTeX's default fonts have.
+_ACCENTS = {
+    unicodedata.normalize("NFD", letter)[1]: command
+    for letter, command in zip("àáâãāăȧäåőčç", "`'^~=u.\"rHvc", strict=True)
+}
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+
+
+def latex_text(text: object) -> str:
+    """It compiles with any engine and no package. pdfLaTeX shows a character that its fonts lack by its code."""
+    text = unicodedata.normalize("NFC", printable(text))
+    # Braces keep two hyphens from joining as a dash.
+    return "{}".join("".join(map(_latex_character, part)) for part in re.split("(?<=-)(?=-)", text))
+
+
+def _latex_character(character: str) -> str:
+    letter, accent = (parts := unicodedata.normalize("NFD", character))[0], parts[1:]
+    if character in _LATEX_SIGNS or character.isascii() or character in _LATIN:
+        return _LATEX_SIGNS.get(character, character)
+    if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{letter}}}"
+    if character in _GREEK:
+        name = unicodedata.name(character).split()[-1].replace("LAMDA", "LAMBDA")
+        return f"$\\{name.title() if character.isupper() else name.lower()}$"
+    return f"{{\\ifdefined\\Umathchar {character}\\else U+{ord(character):04X}\\fi}}"
+
+
+def markdown_text(text: object) -> str:
+    """For a table's cell, or a line of its own. Addresses do not turn into links."""
+    return html.escape(re.sub(r"[\\`*_\[\]|~$@]|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text)), quote=False)
