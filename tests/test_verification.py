@@ -41,6 +41,7 @@ def test_rates_equal_scikit_learns_in_any_batches_and_with_ties(seed, count, dig
     tally = Verification()
     for part in np.array_split(np.arange(len(scores)), batches):
         tally.add(scores[part], genuine[part])
+        assert tally.genuine_count == genuine[: part.max(initial=-1) + 1].sum() or not len(part)
     far, tar, _ = roc_curve(genuine, scores, drop_intermediate=False)
     np.testing.assert_allclose(tally.roc(), (far, tar))
     assert tally.eer == pytest.approx(their_eer(genuine, scores), abs=1e-8)
@@ -50,6 +51,7 @@ def test_rates_equal_scikit_learns_in_any_batches_and_with_ties(seed, count, dig
 
 def test_many_scores_take_bounded_memory_and_stay_on_the_true_curve(monkeypatch):
     monkeypatch.setattr(verification, "MAX_DISTINCT_SCORES", 4096)
+    monkeypatch.setattr(verification, "SCORES_AT_ONCE", 8192)
     genuine = np.arange(400_000) % 100 == 0
     scores = (np.random.default_rng(0).normal(size=len(genuine)) + 2 * genuine - 9).astype(np.float32)
     tally = Verification()

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -105,11 +105,20 @@ def compare(
         comparison.split_counts[name] = len(plans[name].splits)
         _add_notes(comparison, name, noted)
 
-    used: dict[str, np.ndarray] = {}
     for name in track(comparison.protocols, "Protocols"):
         plan = plans.pop(name)  # its images are let go once no other plan needs them
+        read: dict[str, Protocol] = {}
         for method in track(comparison.methods, "Methods"):
-            comparison.cells[method, name] = _cell(comparison, method, name, plan, used, device)
+            try:
+                own = comparison.config.cell(method, name)
+                if (key := repr(own.image)) not in read:
+                    read[key] = protocol = _same_images(Protocol(own, device, plan), read.values())
+                    _add_notes(comparison, name, notes.file_notes(protocol.faces, protocol.used))
+                    _add_notes(comparison, name, notes.protocol_notes(protocol))
+                comparison.cells[method, name], noted = _measured(read[key], own)
+                _add_notes(comparison, f"{method} on {name}", noted)
+            except Exception as error:  # a stage of the user's may raise anything, and must not cost the other cells
+                comparison.cells[method, name] = Cell(reason=_reason(error))
         _mark_best([comparison[method, name] for method in comparison.methods], plan)
     return comparison
 
@@ -124,27 +133,25 @@ def _planned(name: str, config: Config, earlier: list[Plan]) -> Plan:
     return plan
 
 
-def _cell(
-    comparison: Comparison, method: str, name: str, plan: Plan, used: dict[str, np.ndarray], device: torch.device
-) -> Cell:
-    """`used` keeps the images that each protocol's first method was given, which the others must get too."""
-    try:
-        config = comparison.config.cell(method, name)
-        protocol = Protocol(config, device, plan)
-        if not np.array_equal(protocol.used, used.setdefault(name, protocol.used)):
-            raise UserError("Its image settings skip other images as damaged than the first method's do.")
-        _add_notes(comparison, name, notes.file_notes(protocol.faces, protocol.used) | notes.protocol_notes(protocol))
-        start = time.perf_counter()
-        records = Runner(protocol, config, [config.at(cell) for cell in config.cells()]).test()
-        seconds = time.perf_counter() - start
-    except Exception as error:  # a stage of the user's may raise anything, and must not cost the other cells
-        reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        return Cell(reason=" ".join(_FOLDERS.sub("", reason).split()))
-    _add_notes(comparison, f"{method} on {name}", records.notes)
+def _same_images(protocol: Protocol, others: Iterable[Protocol]) -> Protocol:
+    if not all(np.array_equal(protocol.used, other.used) for other in others):
+        raise UserError("Its image settings skip other images as damaged than those of the first method do.")
+    return protocol
+
+
+def _measured(protocol: Protocol, config: Config) -> tuple[Cell, Notes]:
+    start = time.perf_counter()
+    records = Runner(protocol, config, [config.at(cell) for cell in config.cells()]).test()
+    seconds = time.perf_counter() - start
     cell = Cell(records.rates, seconds=seconds, verification=records.verification, correct=records.correct)
     if records.first:
         cell.cumulative_match = Predictions.join(records.known).cumulative_match(len(records.first.model.names))
-    return cell
+    return cell, records.notes
+
+
+def _reason(error: Exception) -> str:
+    reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    return " ".join(_FOLDERS.sub("", reason).split())
 
 
 def _add_notes(comparison: Comparison, about: str, noted: Notes) -> None:

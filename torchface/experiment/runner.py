@@ -1,14 +1,16 @@
 """From a method and a protocol to score records, which every rate, curve, grid and report then reads."""
 
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeGuard, cast
+from typing import cast
 
 import numpy as np
 import torch
 from torch import nn
 
+from torchface.classifiers.bp import BPNetwork
 from torchface.config import specs
 from torchface.config.schema import Config
 from torchface.data.images.loading import DetectionStatus
@@ -27,6 +29,9 @@ from torchface.stages.classifier import Classifier
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.stage import Stage
 from torchface.stages.tree import StageTree
+
+# So many splits' networks may train together, as long as their galleries hold no more pixels than this.
+MAX_STACKED, STACKED_PIXELS = 16, 1 << 25
 
 
 @dataclass
@@ -74,6 +79,7 @@ class Runner:
     ) -> None:
         self.protocol, self.config, self.cells, self.modules = protocol, config, list(cells), modules
         self._originals: dict[str, Stage] = {}
+        self._ahead: dict[int, Fitted] = {}  # by split: models that were fitted along with an earlier one
 
     def fit_saved(self) -> Fitted:
         """The model that a run keeps."""
@@ -99,17 +105,17 @@ class Runner:
         # Frozen, they stay as they are while the gallery is enrolled and the threshold is set.
         stages = [Frozen(features), classifier] if others else [*features, classifier]
         model = Recognizer.of_stages(stages, config if calibrated else config.model_copy(update={"reject": None}))
-        names = [protocol.dataset.classes[label] for label in gallery.classes]
+        names = self._names(gallery)
         model.to(protocol.device).fit_faces(gallery, names, protocol.faces.preprocessor, protocol.faces.hashes[faces])
         model.features = features
         return Fitted(model, config, gallery, faces)
 
     def test(self) -> Records:
-        """The method on every split. Its cells only serve `choose_on_folds`."""
+        """The method's ranks and scores on every split. Its cells only serve `choose_on_folds`."""
         records = Records()
         with collecting_notes() as records.notes:
             for number in track(range(len(self.protocol.splits)), "Splits"):
-                self._test(number, records)
+                self._test(number, records, check_faces=False)
         return records
 
     def run(self, saved: Fitted | None = None, cells_only: bool = False) -> Records:
@@ -130,29 +136,61 @@ class Runner:
             records.cell_rates.append(self._rates(tree, self.cells, gallery, split.test))
         return records
 
-    def _test(self, number: int, records: Records, fitted: Fitted | None = None) -> Fitted | None:
+    def _test(
+        self, number: int, records: Records, fitted: Fitted | None = None, check_faces: bool = True
+    ) -> Fitted | None:
         """Adds one split to the records, and gives its model. Pairs need none."""
         split = self.protocol.splits[number]
         if split.pairs:
             records.pairs.append(decisions := self._judge_pairs(split))
             records.verification.add(decisions.score, decisions.same)
             return None
-        fitted = fitted or self.fit(
-            split.train, split.background, self.protocol.clamp_to_data, len(split.strangers) > 0
-        )
+        fitted = fitted or self._model_of(number)
         records.first = records.first or fitted
         for images, found in ((split.test, records.known), (split.strangers, records.strangers)):
             if len(images):
                 probes, classes = self.protocol.images(images, self.config.distort), fitted.gallery.classes
                 has_face = self.protocol.faces.status[images] != DetectionStatus.NONE
-                found.append(predict(fitted.model, probes, classes, images, has_face, records.verification, number))
+                tally = records.verification
+                found.append(predict(fitted.model, probes, classes, images, has_face, tally, number, check_faces))
         return fitted
+
+    def _model_of(self, number: int) -> Fitted:
+        protocol, split = self.protocol, self.protocol.splits[number]
+        is_plain = not (len(split.strangers) or len(split.background) or self.config.choose_on_folds)
+        if number not in self._ahead and is_plain and isinstance(self._stage(self.config.classifier, True), BPNetwork):
+            count = min(
+                MAX_STACKED, STACKED_PIXELS // (len(split.train) * math.prod(protocol.faces.preprocessor.shape))
+            )
+            if count > 1 and len(splits := protocol.splits[number : number + count]) > 1:
+                self._ahead = dict(enumerate(self._fit_stacked(splits), number))
+        return self._ahead.pop(number, None) or self.fit(
+            split.train, split.background, protocol.clamp_to_data, len(split.strangers) > 0
+        )
+
+    def _fit_stacked(self, splits: Sequence[Split]) -> list[Fitted]:
+        """Uncalibrated models whose networks train as one stack, which shares the cost of each step."""
+        models, inputs = [], []
+        for split in splits:
+            gallery, faces = self._gallery(split.train)
+            config, features, classifier = self._unfitted(gallery, faces, self.protocol.clamp_to_data)
+            model = Recognizer.of_stages([*features, classifier], config.model_copy(update={"reject": None}))
+            model.names, model.preprocessor = [*self._names(gallery)], self.protocol.faces.preprocessor
+            models.append(Fitted(model.to(self.protocol.device), config, gallery, faces))
+            inputs.append(executor.fit(features, gallery))
+        networks = [cast(BPNetwork, own.model.classifier) for own in models]
+        for error in filter(None, BPNetwork.fit_together(networks, inputs)):
+            raise error
+        return models
+
+    def _names(self, gallery: FeatureSet) -> list[str]:
+        return [self.protocol.dataset.classes[label] for label in gallery.classes]
 
     def _judge_pairs(self, split: Split) -> PairDecisions:
         features = Chain(self._stage(spec, True) for spec in self.config.features)
         classifier = cast(Classifier, self._stage(self.config.classifier, True))
-        learns = any(executor.learns(part) for part in features.modules() if _is_single_stage(part))
-        train, tuning = pair_sides(self.protocol, split, learns or bool(self.config.choose_on_folds))
+        learns = executor.learns_anything(features) or bool(self.config.choose_on_folds)
+        train, tuning = pair_sides(self.protocol, split, learns)
         if len(train):
             gallery, faces = self._gallery(train)
             _, features, classifier = self._unfitted(gallery, faces, True)
@@ -219,7 +257,3 @@ class Runner:
             part = gallery.subset(np.flatnonzero(~held))
             right += np.rint(held.sum() * self._rates(self._tree(cells, part, True), cells, part, faces[held]))
         return cells[int(np.nan_to_num(right, nan=-1).argmax())]
-
-
-def _is_single_stage(module: nn.Module) -> TypeGuard[Stage]:
-    return isinstance(module, Stage) and not isinstance(module, executor.Composite)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchface.calibration.decision import top_two
-from torchface.metrics.verification import Verification
+from torchface.metrics.verification import SCORES_AT_ONCE, Verification
 from torchface.ops.streams import collect, map_batches
 from torchface.recognizer.pipeline import Pipeline
 from torchface.stages import executor
@@ -83,17 +83,21 @@ def predict(
     has_face: np.ndarray,
     verification: Verification,
     split: int = 0,
+    check_faces: bool = True,
 ) -> Predictions:
     """`classes` gives the label of each of the model's columns, in rising order, and `samples` each probe's index.
 
     Every score is also added to `verification`: as genuine in the probe's own column, and elsewhere as an impostor's.
+    Where only ranks and scores matter, `check_faces=False` saves looking for probes that are no faces.
     """
     truth = probes.labels
     own_column = np.searchsorted(classes, truth).clip(max=len(classes) - 1)
     features = collect(executor.transform(model.features, probes).floats())
-    is_face = collect(map_batches(model.calibration.are_faces, probes.x)).cpu().numpy() & has_face
+    is_face = has_face
+    if check_faces:
+        is_face = has_face & collect(map_batches(model.calibration.are_faces, probes.x)).cpu().numpy()
     parts = []
-    step = model.classifier.rows_at_once(features)
+    step = min(model.classifier.rows_at_once(features), max(64, SCORES_AT_ONCE // len(classes)))
     for batch in (slice(start, start + step) for start in range(0, len(features), step)):
         scores = model.classifier(features[batch])
         ranks = _ranks(scores, torch.from_numpy(own_column[batch]).to(scores.device))

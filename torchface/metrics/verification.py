@@ -17,16 +17,27 @@ class Verification:
         self._scores = np.empty(0, np.float32)  # distinct and rising
         self._counts = np.empty((2, 0))  # at each score: the genuine, and the impostors
         self._dropped_bits = 0
+        # Scores wait to be sorted many at a time.
+        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
+        self._waiting_count = 0
 
     def add(self, scores: np.ndarray, genuine: np.ndarray) -> None:
         """Counts some scores. `genuine` is a mask of their shape."""
-        scores, genuine = scores.astype(np.float32, copy=False).ravel(), genuine.ravel()
-        for start in range(0, len(scores), SCORES_AT_ONCE):
-            part = slice(start, start + SCORES_AT_ONCE)
-            rounded = self._rounded(scores[part])
-            distinct, totals = np.unique(rounded, return_counts=True)
-            own = np.bincount(np.searchsorted(distinct, rounded[genuine[part]]), minlength=len(distinct))
+        scores = scores.astype(np.float32)
+        self._waiting.append((scores.ravel(), scores[genuine]))
+        self._waiting_count += scores.size
+        if self._waiting_count >= SCORES_AT_ONCE:
+            self._tally()
+
+    def _tally(self) -> np.ndarray:
+        """The counts, with all that was waiting."""
+        if self._waiting_count:
+            scores, genuine = (self._rounded(np.concatenate(part)) for part in zip(*self._waiting, strict=True))
+            distinct, totals = np.unique(scores, return_counts=True)
+            own = np.bincount(np.searchsorted(distinct, genuine), minlength=len(distinct))
             self._keep(np.concatenate([self._scores, distinct]), np.hstack([self._counts, [own, totals - own]]))
+            self._waiting, self._waiting_count = [], 0
+        return self._counts
 
     def _rounded(self, scores: np.ndarray) -> np.ndarray:
         return (scores.view(np.int32) >> self._dropped_bits << self._dropped_bits).view(np.float32)
@@ -41,19 +52,19 @@ class Verification:
 
     @property
     def genuine_count(self) -> int:
-        return int(self._counts[0].sum())
+        return int(self._tally()[0].sum())
 
     @property
     def impostor_count(self) -> int:
-        return int(self._counts[1].sum())
+        return int(self._tally()[1].sum())
 
     def __bool__(self) -> bool:
         """Whether it has scores of both kinds, as every rate needs."""
-        return bool(self._counts.sum(1).all())
+        return bool(self._tally().sum(1).all())
 
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
         """The false-accept rate (FAR) and the true-accept rate (TAR) as the threshold falls: (0, 0) to (1, 1)."""
-        genuine, impostors = np.pad(self._counts[:, ::-1].cumsum(1), ((0, 0), (1, 0)))
+        genuine, impostors = np.pad(self._tally()[:, ::-1].cumsum(1), ((0, 0), (1, 0)))
         return impostors / impostors[-1], genuine / genuine[-1]
 
     @property

@@ -135,6 +135,9 @@ class Preprocessor(nn.Module):
 
     def whole(self, picture: Any) -> FaceCrop:
         """Without a detector: the picture, or its `box`, as one face."""
+        is_pixels = isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and not self.settings.box
+        if is_pixels and (1, *picture.shape) == self.shape:  # as a .mat file's are
+            return FaceCrop(picture[None], None)
         image, color, box = as_image(picture), self.settings.color, self.settings.box
         if box is None:
             # Drafting changes the image it is asked of, so a caller's own is left alone.
