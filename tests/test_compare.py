@@ -199,7 +199,9 @@ def test_a_mistake_in_the_config_is_named_before_any_work(change, message, monke
 
 
 def test_the_command_fails_only_if_every_cell_is_blank(cli):
-    Path("c.yaml").write_text(yaml_text.dump({"methods": {"W": METHODS["=Wide"]}, "protocols": {"P": PROTOCOLS["Two"]}}))
+    Path("c.yaml").write_text(
+        yaml_text.dump({"methods": {"W": METHODS["=Wide"]}, "protocols": {"P": PROTOCOLS["Two"]}})
+    )
     assert "rank 19" in cli("compare", "--config", "c.yaml", status=2).out
     assert "use train" in cli("compare", "--config", "robust", status=2).err
 

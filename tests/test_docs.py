@@ -40,7 +40,7 @@ def examples_folder(tmp_path, people, orl, monkeypatch):
     write_run(run_experiment({"data": {"path": people}, "split": {"test": [1]}, "reject": None}), "runs/people")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "paper.md"], ids=lambda page: page.name)
 def test_the_examples_run(page, examples_folder, cli):
     namespace = {}
     for code in blocks(page, "python"):

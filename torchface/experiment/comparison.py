@@ -35,7 +35,7 @@ class Cell:
     split_accuracies: np.ndarray = field(default_factory=lambda: np.empty(0))
     reason: str | None = None  # why there are none
     seconds: float = 0  # to fit and test on all splits, without reading the images
-    cumulative_match: np.ndarray | None = None  # None for pairs
+    cumulative_match: np.ndarray = field(default_factory=lambda: np.empty(0))  # at ranks 1 to 20; pairs have none
     verification: Verification = field(default_factory=Verification)
     is_best: bool = False
     p_value: float | None = None  # of the difference from the best, after Holm's adjustment

@@ -175,16 +175,15 @@ def add_legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> Non
     axes.figure.legend(handles, labels, loc="lower center", ncols=columns, handletextpad=0.4, columnspacing=1.2)
 
 
-def draw_curves(
-    axes: Axes, curves: Sequence[tuple[Any, Any]], labels: Sequence[str] = (), markers: bool = True
-) -> None:
-    """The x and y values of each. Colour, dashes and marker all differ, for print and for overlaps."""
-    lines = []
-    for number, ((x, y), colour) in enumerate(zip(curves, colours(len(curves)), strict=True)):
+def draw_curves(axes: Axes, curves: Sequence[Any], labels: Sequence[str] = (), markers: bool = True) -> None:
+    """Each is x and y values, or None to pass over a style. Colour, dashes and marker all differ, for overlaps."""
+    lines = {}
+    for number, (curve, colour) in enumerate(zip(curves, colours(len(curves)), strict=True)):
         dashes, marker = ("-", "--", "-.", ":")[number % 4], "os^DvPX"[number % 7] * markers
-        lines += axes.plot(x, y, linestyle=dashes, marker=marker, color=colour, markersize=4)
+        if curve is not None:
+            (lines[number],) = axes.plot(*curve, linestyle=dashes, marker=marker, color=colour, markersize=4)
     if labels:
-        add_legend(axes, lines, labels)
+        add_legend(axes, list(lines.values()), [labels[number] for number in lines])
 
 
 def width_of(text: str) -> float:

@@ -53,15 +53,15 @@ def _results(comparison: Comparison) -> Iterator[list[Any]]:
 
 def _figures(comparison: Comparison, name: str) -> Iterator[RenderedFigure]:
     number, title = comparison.protocols.index(name) + 1, legible(name, 28)
-    labels = dict(zip(told_apart(comparison.methods, 40), comparison.methods, strict=True))
-    cells = {label: comparison[method, name] for label, method in labels.items()}
-    if curves := {label: cell.cumulative_match for label, cell in cells.items() if cell.cumulative_match is not None}:
-        axes = match_curves(list(curves.values()), list(curves))
+    labels, cells = told_apart(comparison.methods, 40), [comparison[method, name] for method in comparison.methods]
+    if any(len(cell.cumulative_match) for cell in cells):
+        axes = match_curves([cell.cumulative_match for cell in cells], labels)
         caption = "The share of probes whose true person is among the best-scored few (CMC), over all splits."
         yield render(axes, "Match", f"cumulative_match_{number}", f"Match curves: {title}", caption)
-    if tallies := {label: cell.verification for label, cell in cells.items() if cell.verification}:
+    if any(cell.verification for cell in cells):
+        axes = roc_axes([cell.verification for cell in cells], labels)
         caption = "Genuine scores (the same person) that pass a threshold, against impostor scores that do."
-        yield render(roc_axes(list(tallies.values()), list(tallies)), "ROC", f"roc_{number}", f"ROC: {title}", caption)
+        yield render(axes, "ROC", f"roc_{number}", f"ROC: {title}", caption)
 
 
 def _config_text(comparison: Comparison, portable: bool) -> str:
@@ -105,9 +105,10 @@ def _write_events(folder: Path, comparison: Comparison, pictures: list[RenderedF
         values = config_values(config, portable=True)
         settings = dashboard.dotted_settings(values, [*values["features"], values["classifier"]])
         chart = dashboard.run_name(name) or str(comparison.protocols.index(name) + 1)
-        curves = {f"accuracy_by_split/{chart}": cell.split_accuracies.tolist()}
-        if cell.cumulative_match is not None:
-            curves[f"cumulative_match/{chart}"] = cell.cumulative_match.tolist()
+        curves = {
+            f"accuracy_by_split/{chart}": cell.split_accuracies,
+            f"cumulative_match/{chart}": cell.cumulative_match,
+        }
         rates = {"accuracy": cell.accuracy} | ({"verification/eer": cell.verification.eer} if cell.verification else {})
         dashboard.write_session(
             folder, f"{method},{name}", settings | {"method": method, "protocol": name}, rates, curves

@@ -8,6 +8,7 @@ from torchface.report.markup import latex_text, markdown_text
 from torchface.text import table_lines
 
 BLANK = "–"
+WIDE_COLUMNS = 4  # more than these overrun an article's text at the normal size
 
 
 def rate_text(cell: Cell) -> str:
@@ -79,7 +80,7 @@ def latex_table(comparison: Comparison) -> str:
         r"  \centering",
         rf"  \caption{{{latex_text(caption(comparison, 'Bold', 'Underlined'))}}}",
         r"  \label{tab:results}",
-        r"  \smallskip",
+        r"  \smallskip" + r"\footnotesize\setlength{\tabcolsep}{2pt}" * (len(comparison.protocols) > WIDE_COLUMNS),
         rf"  \begin{{tabular}}{{l{'c' * len(comparison.protocols)}}}",
         *(r"    \hline", header, r"    \hline", *body, r"    \hline"),
         r"  \end{tabular}",

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +74,7 @@ def write_session(
     name: str,
     settings: Mapping[str, Any],
     rates: Mapping[str, float],
-    curves: Mapping[str, Sequence[float]] | None = None,
+    curves: Mapping[str, np.ndarray] | None = None,
 ) -> None:
     """A row of the HPARAMS tab, as a run of its own. `curves` have a value for each step from 1.
 

@@ -70,11 +70,11 @@ def _confusion(predictions: Predictions, names: list[str]) -> tuple[Axes, str]:
 
 
 def match_curves(curves: Sequence[np.ndarray], labels: Sequence[str] = ()) -> Axes:
-    """Each one's rates at ranks 1, 2, and so on."""
+    """Each one's rates at ranks 1, 2, and so on. An empty one keeps its colour from the others."""
     axes = plot_frame("Rank", "True class within this rank (%)", labels)
-    draw_curves(axes, [(np.arange(1, len(rates) + 1), 100 * rates) for rates in curves], labels)
+    draw_curves(axes, [(range(1, len(rates) + 1), 100 * rates) if len(rates) else None for rates in curves], labels)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    axes.set_ylim(min(90, *(100 * rates[0] - 3 for rates in curves)), 100.5)
+    axes.set_ylim(min(90, 100 * np.concatenate(curves).min() - 3), 100.5)
     return axes
 
 

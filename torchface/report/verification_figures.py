@@ -29,7 +29,11 @@ def _deviates(rates: np.ndarray) -> np.ndarray:
 def roc_axes(curves: Sequence[Verification], labels: Sequence[str] = ()) -> Axes:
     axes = plot_frame(FAR, "True accepts, TAR (%)", labels)
     decades = int(np.clip(np.log10(max(own.impostor_count for own in curves)), 1, 5))
-    draw_curves(axes, [(np.log10(far.clip(1e-9)), 100 * tar) for far, tar in map(_corners, curves)], labels, False)
+
+    def points(far: np.ndarray, tar: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.log10(far.clip(1e-9)), 100 * tar
+
+    draw_curves(axes, [points(*_corners(own)) if own else None for own in curves], labels, markers=False)
     axes.set_xticks(range(-decades, 1), [f"{100 * 10.0**power:g}" for power in range(-decades, 1)])
     axes.set(xlim=(-decades, 0), ylim=(0, 102))
     return axes
