@@ -13,7 +13,8 @@ from sklearn.decomposition import PCA as TheirPCA
 from sklearn.metrics import roc_curve
 
 from tests.helpers import metrics, read_csv, write_named
-from torchface import KNN, FaceDataset, Recognizer, Stage, UserError, run_experiment
+from tests.pretend_device import PRETEND, PretendDevice
+from torchface import KNN, FaceDataset, Recognizer, Stage, UserError, compare, run_experiment
 from torchface.data.splits.protocols import SplitSettings, make_splits
 from torchface.metrics import verification
 from torchface.metrics.pairs import best_threshold
@@ -128,6 +129,16 @@ def test_each_folds_threshold_comes_from_the_others(pixels, tmp_path):
     assert str(tmp_path) not in (tmp_path / "run/report.html").read_text("utf-8")
 
 
+def test_pairs_on_another_device(tmp_path, monkeypatch):
+    write_pairs(tmp_path / "pairs.txt")
+    protocol = {"data": SMALL["data"], "image": SMALL["image"], "split": {"pairs": str(tmp_path / "pairs.txt")}}
+    config = {"methods": {"E": "eigenfaces"}, "protocols": {"P": protocol}}
+    expected = compare(config, "cpu")["E", "P"].split_accuracies.tolist()
+    monkeypatch.setattr("torchface.experiment.comparison.resolve_device", lambda device: PRETEND)
+    with PretendDevice():
+        assert compare(config)["E", "P"].split_accuracies.tolist() == expected and len(expected) == 4
+
+
 def people_learnt_from(config, pixels):
     """For each fit of a stage, the people whose faces it was given."""
     fits = []
@@ -206,6 +217,13 @@ def test_not_even_calibration_shows_the_features_an_unseen_person_or_a_stranger(
     result, fits = people_learnt_from(UNSEEN | {"split": UNSEEN["split"] | {"strangers": 0.3}}, pixels)
     assert fits == [set(range(12)) - {*result.predictions.truth, *result.strangers.truth}] and len(fits[0]) == 6
     assert np.isfinite(result.model.threshold)
+
+
+def test_each_split_of_unseen_people_is_judged_by_its_own_threshold():
+    config = UNSEEN | {"features": ["pca", "lda"], "reject": {}, "split": {"train_per_person": 3, "unseen": 0.5}}
+    alone, twice = (run_experiment(config, overrides={"split.repeats": count}).predictions for count in (1, 2))
+    same_split = twice[twice.split == 0]
+    assert same_split.reason.tolist() == alone.reason.tolist()
 
 
 @given(

@@ -114,7 +114,8 @@ def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records)
         result.predictions = Predictions.join(records.known)
     if records.strangers:
         result.strangers = Predictions.join(records.strangers)
-    elif result.predictions and not protocol.is_single:
+    borrows_threshold = not protocol.is_single and not any(split.needs_threshold for split in protocol.splits)
+    if result.predictions and borrows_threshold:
         # What `identify` will name is up to the saved model's threshold, so the splits need none of their own.
         result.predictions = result.predictions.judged_by(saved.model)
 
@@ -128,7 +129,7 @@ def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records)
         split = protocol.splits[0]
         for images, found in ((split.test, records.known), (split.strangers, records.strangers)):
             if len(images):
-                first = found[0] if records.strangers or protocol.is_single else found[0].judged_by(saved.model)
+                first = found[0].judged_by(saved.model) if borrows_threshold else found[0]
                 probes = protocol.images(images, config.distort)
                 result.diagnostics.add_probes(first, probes, shown.gallery, strangers=images is split.strangers)
     return result

@@ -1,5 +1,6 @@
 """From a method and a protocol to score records, which every rate, curve, grid and report then reads."""
 
+import copy
 import math
 import random
 from collections.abc import Sequence
@@ -157,7 +158,7 @@ class Runner:
 
     def _model_of(self, number: int) -> Fitted:
         protocol, split = self.protocol, self.protocol.splits[number]
-        is_plain = not (len(split.strangers) or len(split.background) or self.config.choose_on_folds)
+        is_plain = not (split.needs_threshold or self.config.choose_on_folds)
         if number not in self._ahead and is_plain and isinstance(self._stage(self.config.classifier, True), BPNetwork):
             count = min(
                 MAX_STACKED, STACKED_PIXELS // (len(split.train) * math.prod(protocol.faces.preprocessor.shape))
@@ -165,7 +166,7 @@ class Runner:
             if count > 1 and len(splits := protocol.splits[number : number + count]) > 1:
                 self._ahead = dict(enumerate(self._fit_stacked(splits), number))
         return self._ahead.pop(number, None) or self.fit(
-            split.train, split.background, protocol.clamp_to_data, len(split.strangers) > 0
+            split.train, split.background, protocol.clamp_to_data, split.needs_threshold
         )
 
     def _fit_stacked(self, splits: Sequence[Split]) -> list[Fitted]:
@@ -202,8 +203,8 @@ class Runner:
         """For splits on which the stages do not all learn from one set, as those of a StageTree do."""
         rates = np.full(len(self.cells), np.nan)
         for index, cell in enumerate(self.cells):
-            runner = Runner(self.protocol, cell.model_copy(update={"reject": None, "choose_on_folds": None}))
-            runner.modules, runner._originals = self.modules, self._originals
+            runner = copy.copy(self)  # it shares the stages that learn nothing, and so their outputs
+            runner.config = cell.model_copy(update={"reject": None, "choose_on_folds": None})
             if isinstance(error := attempt(runner._test, number, own := Records()), UserError):
                 records.cell_errors.append(str(error))
             else:

@@ -43,7 +43,7 @@ def matrix_axes(
     """A labelled heat map. Plain text in place of ticks, which are slow to make by the dozen."""
     width, height = min(14, cell[0] * len(columns)), min(14, cell[1] * len(rows))
     longest = LETTER * max(map(width_of, columns))
-    upright = longest > width / min(len(columns), MAX_LABELS)
+    upright = longest + 0.04 > width / min(len(columns), MAX_LABELS)
     left, below = 0.55 + LETTER * max(map(width_of, rows)), 0.15 + (longest if upright else 0.17)
     axes = frame(width, height, left=left, bottom=below + 0.35, right=max(0.25, WIDTH - left - width), top=0.1)
     axes.pcolormesh(

@@ -144,8 +144,9 @@ def _outcome_sentences(result: Result) -> list[str]:
     sentences = ["That is the rank-1 rate: how often the best match is right, with nobody refused."]
     if outcomes["refused"] or has_threshold or result.strangers:
         remedy = " A higher --false-accept-rate names more." if outcomes["refused"] and has_threshold else ""
+        over = "" if result.spread is None else " in all the splits"
         sentences.append(
-            f"identify refuses doubtful faces. Of the {result.test_count:,} known faces, it names "
+            f"identify refuses doubtful faces. Of the {result.test_count:,} known faces{over}, it names "
             f"{outcomes['named']:,} rightly ({percent(result.identified or 0)}, the DIR), refuses "
             f"{outcomes['refused']:,} and misnames {outcomes['misnamed']:,}.{remedy}"
         )

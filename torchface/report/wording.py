@@ -65,7 +65,7 @@ def split_words(split: SplitSettings | None, count: int) -> str:
         words = f"{counted(count, 'split')} from files"
     words += f", {split.repeats:,} times over" if split.repeats > 1 else ""
     if split.unseen:
-        words += f"; only {_share(split.unseen)} of the people are used so, and the features learn from the others"
+        words += f"; this is for {_share(split.unseen)} of the people, and the features learn from the others alone"
     if split.strangers or split.stranger_folds:
         share = _share(split.strangers) if split.strangers else f"in turn, one in {split.stranger_folds}"
         words += f"; {share} of the people are left out of training, and tested as strangers"

@@ -100,6 +100,11 @@ class Split:
     def sides(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return self.train, self.test, self.strangers, self.background
 
+    @property
+    def needs_threshold(self) -> bool:
+        """Whether its model must be calibrated: a model that was fitted to everyone cannot lend its threshold."""
+        return bool(len(self.strangers) or len(self.background))
+
     def among(self, images: np.ndarray) -> "Split":
         """Without any other images, or the pairs that they are in."""
         own, others = (pairs and pairs.among(images) for pairs in (self.pairs, self.other_pairs))
@@ -149,7 +154,8 @@ def make_splits(dataset: FaceDataset, settings: SplitSettings | None, seed: int)
         splits = [_random(dataset, settings, rng) for _ in range(settings.repeats)]
 
     if settings.unseen:
-        splits = [_with_unseen(split, dataset, settings.unseen, rng) for split in splits]
+        own_rng = random.Random(f"unseen {seed}")  # so that asking for more repeats leaves the first ones as they were
+        splits = [_with_unseen(split, dataset, settings.unseen, own_rng) for split in splits]
     if settings.strangers or settings.stranger_folds:
         splits = [part for split in splits for part in _with_strangers(split, dataset, settings, rng)]
     if not splits or not all(len(split.test) for split in splits):
