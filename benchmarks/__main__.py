@@ -9,6 +9,7 @@ from torchface.ops.devices import resolve_device
 
 SUITES = {
     "speed": "the headline rows, each beside its peers, with answers checked",
+    "photo_speed": "the pretrained recipe on photos and video, beside OpenCV",
     "features": "time and peak memory of every feature, small and large, from Python and the command line",
     "scale": "data larger than memory",
     "accuracy": "the ten protocols, for torchface and for the peers",

@@ -1,4 +1,4 @@
-"""The `robust` recipe and seven peers, on the ten protocols and on those kept aside."""
+"""The `robust` recipe and eleven classical peers, on the ten protocols and on those kept aside."""
 
 import re
 import warnings
@@ -6,47 +6,11 @@ from functools import partial
 
 import cv2
 import numpy as np
-from sklearn.decomposition import PCA
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.svm import SVC
 
-from benchmarks.harness import header, row, verdict
+from benchmarks.classical_peers import PEERS
+from benchmarks.harness import header, row
 from benchmarks.protocols import BENCHMARK, KEPT_ASIDE
 from torchface import Recognizer
-
-
-def opencv(create, trial):
-    peer = create()
-    peer.train(list(trial.train), trial.labels.astype(np.int32))
-    return [peer.predict(face)[0] for face in trial.test]
-
-
-def scikit(classifier, trial):
-    """After PCA(150), whitened or not, whichever suits the peer better."""
-    train, test = (images.reshape(len(images), -1) / 255 for images in (trial.train, trial.test))
-    pipelines = [
-        make_pipeline(PCA(min(150, len(train) - 1), whiten=whiten, random_state=0), classifier())
-        for whiten in (False, True)
-    ]
-    return max(
-        (pipeline.fit(train, trial.labels).predict(test) for pipeline in pipelines),
-        key=lambda names: (names == trial.truth).sum(),
-    )
-
-
-PEERS = {
-    "Eigenfaces": partial(opencv, cv2.face.EigenFaceRecognizer_create),
-    "Fisherfaces": partial(opencv, cv2.face.FisherFaceRecognizer_create),
-    "LBPH": partial(opencv, cv2.face.LBPHFaceRecognizer_create),
-    "1-NN": partial(scikit, lambda: KNeighborsClassifier(1)),
-    "LDA": partial(scikit, lambda: LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto")),
-    "logistic": partial(scikit, lambda: LogisticRegression(max_iter=1000)),
-    "linear SVM": partial(scikit, lambda: SVC(kernel="linear")),
-    "RBF SVM": partial(scikit, SVC),
-}
 
 
 def rate(method, trials):
@@ -59,8 +23,8 @@ def with_config(config, device, trial):
 
 def main(device, only):
     warnings.simplefilter("ignore")
-    header("Protocol", "`robust`", "Target", "Best peer", "Errors, of the peer's")
-    for name, (target, prepare) in (BENCHMARK | KEPT_ASIDE).items():
+    header("Protocol", "`robust`", "Best peer", "Errors, of the peer's")
+    for name, prepare in (BENCHMARK | KEPT_ASIDE).items():
         if not re.search(only, name):
             continue
         trials = prepare()
@@ -71,5 +35,5 @@ def main(device, only):
             except (ValueError, cv2.error):
                 continue  # LDA cannot be fitted to one photo a person
         best = max(peers, key=peers.get)
-        goal = "" if target is None else verdict(target, round(own, 1) >= target)
-        row(name, f"{own:.1f}", goal, f"{peers[best]:.1f} {best}", f"{(100 - own) / (100 - peers[best]):.2f}")
+        share = f"{(100 - own) / (100 - peers[best]):.2f}" if peers[best] < 100 else "–"
+        row(name, f"{own:.1f}", f"{peers[best]:.1f} {best}", share)

@@ -120,7 +120,7 @@ def identification(library):
 def studio_strangers(library):
     header("Cropped set, with a fifth as strangers", "`deep`: named, let in", "Target")
     for name in ("ORL", "AR, another day"):
-        (trial,) = BENCHMARK[name][1]()
+        (trial,) = BENCHMARK[name]()
         probes, right, let_in = largest_embeddings(library.unfitted, list(trial.test)), [], []
         for fifth in range(5):
             kept = trial.labels % 5 != fifth

@@ -53,6 +53,6 @@ def main(device, only):
     header("Protocol", "`fused`", "Target", "OpenCV's SFace")
     for name, (target, splits) in TARGETS.items():
         if re.search(only, name):
-            trials = BENCHMARK[name][1]()[:splits]
+            trials = BENCHMARK[name]()[:splits]
             own = rate(partial(with_config, "fused", device), trials)
             row(name, f"{own:.1f}", verdict(target, round(own, 1) >= target), f"{rate(peer, trials):.1f}")

@@ -24,7 +24,7 @@ def timed(work, seconds=1.5, at_least=3):
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-        if sum(times) > 20:
+        if sum(times) > 10:
             break
     return min(times), answer
 

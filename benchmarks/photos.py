@@ -4,6 +4,7 @@ import re
 import tempfile
 import time
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from torchface.data.images.video import VideoWriter
 SCENE = (640, 480)
 
 
+@cache
 def backgrounds():
     return [Image.fromarray(scene).resize(SCENE) for scene in load_sample_images().images]
 

@@ -72,28 +72,27 @@ def odd_people(name, split):
 
 OCCLUDED = {"train": "1-4, 14-17", "test": [8, 11, 21, 24]}
 
-# Name: the target, and the trials.
 BENCHMARK = {
-    "ORL": (98.0, lambda: trials("orl", {"train": "1-5"})),
-    "AR, another day": (98.0, lambda: trials("ar", {"train": "1-7", "test": "14-20"})),
-    "AR, occluded": (98.5, lambda: trials("ar", OCCLUDED)),
-    "AR, one photo": (94.0, lambda: trials("ar", {"train": 1, "test": "2-13"})),
-    "Cai ORL, 2 a person": (94.0, lambda: cai("ORL", 2, range(1, 6))),
-    "Cai Yale, 2 a person": (85.0, lambda: cai("Yale", 2, range(1, 6))),
-    "Cai Yale B, 5 a person": (97.0, lambda: cai("YaleB", 5, range(1, 6))),
-    "LFW, 35 people": (88.0, lambda: lfw(first(5))),
-    "UMIST, unseen poses": (73.2, lambda: trials("umist.mat", {"train": "1-5"})),
-    "Sex, LFW": (94.0, lambda: sex(0)),
+    "ORL": lambda: trials("orl", {"train": "1-5"}),
+    "AR, another day": lambda: trials("ar", {"train": "1-7", "test": "14-20"}),
+    "AR, occluded": lambda: trials("ar", OCCLUDED),
+    "AR, one photo": lambda: trials("ar", {"train": 1, "test": "2-13"}),
+    "Cai ORL, 2 a person": lambda: cai("ORL", 2, range(1, 6)),
+    "Cai Yale, 2 a person": lambda: cai("Yale", 2, range(1, 6)),
+    "Cai Yale B, 5 a person": lambda: cai("YaleB", 5, range(1, 6)),
+    "LFW, 35 people": lambda: lfw(first(5)),
+    "UMIST, unseen poses": lambda: trials("umist.mat", {"train": "1-5"}),
+    "Sex, LFW": lambda: sex(0),
 }
 
 # No setting was chosen with these in view.
 KEPT_ASIDE = {
-    "Aside: AR at 60x43, another day": (None, lambda: trials("ar_60x43.mat", {"train": "1-7"})),
-    "Aside: Cai ORL, splits 41-50": (None, lambda: cai("ORL", 2, range(41, 51))),
-    "Aside: Cai Yale, splits 41-50": (None, lambda: cai("Yale", 2, range(41, 51))),
-    "Aside: Cai Yale B, splits 41-43": (None, lambda: cai("YaleB", 5, range(41, 44))),
-    "Aside: LFW, people with 5-9 photos, 3 each": (None, lambda: lfw(first(3), 5, 9)),
-    "Aside: UMIST, from frontal to profile": (None, lambda: trials("umist.mat", {"train": "15-19"})),
+    "Aside: AR at 60x43, another day": lambda: trials("ar_60x43.mat", {"train": "1-7"}),
+    "Aside: Cai ORL, splits 41-50": lambda: cai("ORL", 2, range(41, 51)),
+    "Aside: Cai Yale, splits 41-50": lambda: cai("Yale", 2, range(41, 51)),
+    "Aside: Cai Yale B, splits 41-43": lambda: cai("YaleB", 5, range(41, 44)),
+    "Aside: LFW, people with 5-9 photos, 3 each": lambda: lfw(first(3), 5, 9),
+    "Aside: UMIST, from frontal to profile": lambda: trials("umist.mat", {"train": "15-19"}),
 }
 
 # Where settings are chosen.

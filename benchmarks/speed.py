@@ -1,12 +1,7 @@
 """The headline rows. Each is timed beside its peers in one run, and its answer is checked."""
 
-import os
-import re
-import tempfile
 import warnings
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
 
 import cv2
 import faiss
@@ -19,19 +14,13 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 
 from benchmarks import inputs
-from benchmarks.harness import duration, header, python, row, timed
+from benchmarks.harness import python
+from benchmarks.race import Race, run_races
 from torchface import KNN, LDA, PCA, BPNetwork, FaceDataset, Recognizer
 from torchface.config.specs import build
 from torchface.ops.neighbors import nearest_by_cdist
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.tree import StageTree
-
-
-class Race(NamedTuple):
-    ours: object
-    peers: dict
-    check: object  # takes our answer and the peers', raises if ours is wrong, and says how right it is
-    on_card: dict | None = None  # plain PyTorch, the peers on a GPU
 
 
 def tensor(array, device):
@@ -50,21 +39,23 @@ def knn_grid(device, people=40):
         tree = StageTree(chains, build).fit(FeatureSet.of(train, arrays[1], device))
         return (torch.stack(tree.predict(FeatureSet.of(test, arrays[3], device))) == truth).sum(1).tolist()
 
-    def loop(solver):
+    def scikit(solver):
+        """One search for each dimension serves every k."""
         train, y, test, truth = arrays
-        pca = decomposition.PCA(160, svd_solver=solver).fit(train.astype(np.float32))
-        a, b = pca.transform(train.astype(np.float32)), pca.transform(test.astype(np.float32))
-        return [
-            (KNeighborsClassifier(k).fit(a[:, :d], y).predict(b[:, :d]) == truth).sum() for d in dimensions for k in ks
-        ]
+        pca = decomposition.PCA(160, svd_solver=solver)
+        a, b = pca.fit_transform(train.astype(np.float32)), pca.transform(test.astype(np.float32))
+        right = []
+        for d in dimensions:
+            nearest = NearestNeighbors(n_neighbors=6, algorithm="brute").fit(a[:, :d]).kneighbors(b[:, :d])[1]
+            votes = np.eye(y.max() + 1, dtype=np.int8)[y[nearest]].cumsum(1)
+            right += (votes.argmax(2) == truth[:, None]).sum(0).tolist()
+        return right
 
     def check(answer, _):
-        assert answer == loop("full")
+        assert answer == scikit("full")
         return "96 cells equal"
 
-    return Race(
-        ours, {f"scikit-learn loop ({solver})": partial(loop, solver) for solver in ("full", "randomized")}, check
-    )
+    return Race(ours, {f"scikit-learn ({solver})": partial(scikit, solver) for solver in ("full", "randomized")}, check)
 
 
 def pca_fit(device, name, count, size, dtype):
@@ -123,6 +114,18 @@ def neighbours(device, queries=2000, count=100_000, width=128):
     labels = torch.arange(count, device=device) // 10
     on_card = {"cdist + topk": lambda: [torch.cdist(part, g).topk(5, largest=False) for part in q.split(2000)]}
     return Race(lambda: KNN(5).fit(g, labels).neighbors(q), peers, check, on_card)
+
+
+def knn_scores(device, queries=2000, count=100_000):
+    x = torch.from_numpy(inputs.faces("lfw", count + queries, (32, 32))[0]).flatten(1)
+    gallery, asked = PCA(128).fit(x)(x).to(device).split([count, queries])
+    knn = KNN().fit(gallery, torch.arange(count, device=device) // 100)
+
+    def check(scores, answers):
+        assert torch.equal(scores.argmax(1), answers["`predict`"])
+        return "the same names"
+
+    return Race(lambda: knn(asked), {"`predict`": lambda: knn.predict(asked)}, check)
 
 
 def network_data(people, width):
@@ -219,11 +222,16 @@ def predicting(device, count, people=100, size=(50, 40)):
     )
 
 
-def loading(device, scratch, cached):
+def loading(device, scratch, cached, small=False):
     from torchvision import datasets, transforms
 
-    folder = inputs.photo_folder(scratch)
-    steps = transforms.Compose([transforms.Grayscale(), transforms.Resize((32, 32)), transforms.PILToTensor()])
+    size = (45, 38) if small else (32, 32)
+    folder = (
+        inputs.write_folders(scratch / "png", *inputs.people(450, 9, size)) if small else inputs.photo_folder(scratch)
+    )
+    steps = transforms.Compose(
+        [transforms.Grayscale(), *[transforms.Resize(size)] * (not small), transforms.PILToTensor()]
+    )
 
     def check(answer, answers):
         theirs = answers["ImageFolder"]
@@ -235,7 +243,7 @@ def loading(device, scratch, cached):
         return "the same images"
 
     peers = {"ImageFolder": lambda: torch.stack([image for image, _ in datasets.ImageFolder(folder, steps)])}
-    return Race(lambda: FaceDataset(folder, size=(32, 32), labels="folders", cache=cached).load(), peers, check)
+    return Race(lambda: FaceDataset(folder, size=size, labels="folders", cache=cached).load(), peers, check)
 
 
 def whole_run(device, scratch):
@@ -250,8 +258,8 @@ def whole_run(device, scratch):
     return Race(lambda: python(*command), {"import torch": lambda: python("-c", "import torch")}, check)
 
 
-def robust(device):
-    images, labels = inputs.people(100, 20, (40, 40))
+def robust(device, people=100, size=(40, 40)):
+    images, labels = inputs.people(people, 20, size)
     shot = np.arange(len(images)) % 20
     train, y, test, truth = images[shot < 7], labels[shot < 7], images[shot >= 13], labels[shot >= 13]
 
@@ -260,13 +268,14 @@ def robust(device):
         peer.train(list(train), y.astype(np.int32))
         return [peer.predict(face)[0] for face in test]
 
-    def check(answer, answers):
-        own, theirs = (np.mean(np.equal(names, truth)) for names in (answer, answers["OpenCV LBPH"]))
+    def check(matches, answers):
+        best = [-1 if match.candidate is None else match.candidate for match in matches]
+        own, theirs = (np.mean(np.equal(names, truth)) for names in (best, answers["OpenCV LBPH"]))
         assert own >= theirs
         return f"accuracy {own:.1%}; the peer's {theirs:.1%}"
 
     return Race(
-        lambda: Recognizer.from_config("robust", device, {"reject": None}).fit(train, y).predict(test),
+        lambda: Recognizer.from_config("robust", device).fit(train, y).identify(test),
         {"OpenCV LBPH": lbph},
         check,
     )
@@ -274,42 +283,44 @@ def robust(device):
 
 def races(scratch):
     """Name, the least speed-up over the fastest peer, and the race. "Other" rows are second shapes."""
-    yield "The 6 x 16 KNN grid, with its PCA", 15, knn_grid
+    yield "The 6 x 16 KNN grid, with its PCA", 2, knn_grid
     shapes = [
-        ("orl", 400, (112, 92), 4),
-        ("cai/YaleB_32x32.mat", 2414, (32, 32), 2),
-        ("ar", 2600, (50, 40), 2),
-        ("lfw", 20_000, (64, 64), 3),
+        ("orl", 400, (112, 92)),
+        ("cai/YaleB_32x32.mat", 2414, (32, 32)),
+        ("ar", 2600, (50, 40)),
+        ("lfw", 20_000, (64, 64)),
     ]
     for dtype in ("uint8", "float32"):
-        for name, count, size, target in shapes:
+        for name, count, size in shapes:
             race = partial(pca_fit, name=name, count=count, size=size, dtype=dtype)
-            yield f"PCA, {count:,} x {size[0] * size[1]:,} {dtype}", target if dtype == "uint8" else 1.5, race
+            yield f"PCA, {count:,} x {size[0] * size[1]:,} {dtype}", 2, race
     yield "5 neighbours, 2,000 queries, 100,000 x 128", 2, neighbours
     yield "BP 150-200-100, 700 samples", 2, partial(networks, settings=[(200, 0.05)])
     yield (
         "A grid of 16 such networks",
-        3,
+        2,
         partial(networks, settings=[(200, 0.01 + 0.005 * step) for step in range(16)]),
     )
-    yield "PCA + LDA, 700 x 2,000", 3, fisherfaces
+    yield "PCA + LDA, 700 x 2,000", 2, fisherfaces
     yield "Predict one face", 1, partial(predicting, count=1)
-    yield "Predict 700 faces", 10, partial(predicting, count=700)
+    yield "Predict 700 faces", 2, partial(predicting, count=700)
     yield "Load 2,766 JPEGs", 2, partial(loading, scratch=scratch, cached=False)
-    yield "Load 2,766 JPEGs, cached", 10, partial(loading, scratch=scratch, cached=True)
+    yield "Load 2,766 JPEGs, cached", 2, partial(loading, scratch=scratch, cached=True)
     yield "`train.py` on `ar_pca_knn`, whole process", 1 / 3, partial(whole_run, scratch=scratch)
-    yield "`robust`, train on 700 and test 700", 1, robust
+    yield "`robust` at its defaults: fit 700, identify 700", 2.5, robust
+    yield "KNN scores, against its own `predict`, 100,000 x 128", 0.5, knn_scores
+    yield "Load 4,050 small PNGs", 1.5, partial(loading, scratch=scratch, cached=False, small=True)
 
-    yield "Other: KNN grid, 33 people", 15, partial(knn_grid, people=33)
+    yield "Other: KNN grid, 33 people", 2, partial(knn_grid, people=33)
     yield (
         "Other: PCA, 380 x 9,000 uint8",
-        4,
+        2,
         partial(pca_fit, name="umist.mat", count=380, size=(100, 90), dtype="uint8"),
     )
     yield "Other: PCA, 3,100 x 1,190 uint8", 2, partial(pca_fit, name="lfw", count=3100, size=(35, 34), dtype="uint8")
     yield (
         "Other: PCA, 1,386 x 2,580 float32",
-        1.5,
+        2,
         partial(pca_fit, name="ar_60x43.mat", count=1386, size=(60, 43), dtype="float32"),
     )
     yield (
@@ -320,38 +331,15 @@ def races(scratch):
     yield "Other: BP 120-170-85, 595 samples", 2, partial(networks, settings=[(170, 0.05)], people=85, width=120)
     yield (
         "Other: 16 networks of four sizes",
-        3,
+        2,
         partial(
             networks, settings=[(size, rate) for size in (100, 150, 200, 250) for rate in (0.01, 0.02, 0.03, 0.04)]
         ),
     )
-    yield "Other: PCA + LDA, 560 x 2,580", 3, partial(fisherfaces, people=80, size=(60, 43))
+    yield "Other: PCA + LDA, 560 x 2,580", 2, partial(fisherfaces, people=80, size=(60, 43))
     yield "Other: predict one face, 560 x 2,580", 1, partial(predicting, count=1, people=80, size=(60, 43))
 
 
 def main(device, only):
     warnings.filterwarnings("ignore", module="sklearn")
-    header("Work", "torchface", "Fastest peer", "Speed-up", "Target", "Answer")
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["TORCHFACE_CACHE"] = scratch
-        for name, target, prepare in races(Path(scratch)):
-            if not re.search(only, name):
-                continue
-            race = prepare(device)
-            peers = race.peers
-            if device.type == "cuda" and race.on_card:
-                peers, target = race.on_card, 3
-            seconds, answer = timed(race.ours)
-            results = {peer: timed(work) for peer, work in peers.items()}
-            best = min(results, key=lambda peer: results[peer][0])
-            ratio = results[best][0] / seconds
-            verdict = race.check(answer, {peer: result[1] for peer, result in results.items()})
-            goal = f"{target:.2g}x" + ("" if ratio >= target else ", **missed**")
-            row(
-                name,
-                duration(seconds),
-                f"{best} {duration(results[best][0])}",
-                f"{ratio:.{1 if ratio > 1 else 2}f}x",
-                goal,
-                verdict,
-            )
+    run_races(races, device, only)

@@ -82,7 +82,7 @@ def non_faces():
 
 
 def enrolment(device):
-    (trial,) = BENCHMARK["AR, another day"][1]()
+    (trial,) = BENCHMARK["AR, another day"]()
     full = np.equal(
         Recognizer.from_config("robust", device, {"reject": None}).fit(trial.train, trial.labels).predict(trial.test),
         trial.truth,
@@ -102,7 +102,7 @@ def enrolment(device):
 
 def main(device, only):
     warnings.simplefilter("ignore")
-    orl, ar = (BENCHMARK[name][1]()[0] for name in ("ORL", "AR, another day"))
+    orl, ar = (BENCHMARK[name]()[0] for name in ("ORL", "AR, another day"))
     cases = {
         "`robust`, ORL": lambda: fifths("robust", device, orl),
         "`robust`, AR, another day": lambda: fifths("robust", device, ar),
