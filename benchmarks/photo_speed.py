@@ -36,7 +36,8 @@ def embedding(device, count=128):
     as_bgr = np.ascontiguousarray(crops.transpose(0, 2, 3, 1)[..., ::-1])
 
     def check(answer, answers):
-        assert (least := (answer.cpu().numpy() * answers["OpenCV"]).sum(1).min()) > 0.999
+        least = (answer.cpu().numpy() * answers["OpenCV"]).sum(1).min()
+        assert least > 0.999
         return f"cosine {least:.4f} or more"
 
     return Race(lambda: stage(faces), {"OpenCV": lambda: np.array([peer.embed(crop) for crop in as_bgr])}, check)

@@ -36,6 +36,8 @@ class Prior(NamedTuple):
     # What a model of one person needs besides, if its features learn by contrasting people.
     lone_tails: Sequence[ImpostorTail] = ()
     pair_tails: Sequence[ImpostorTail] = ()
+    # Fitted to this many people, its features score strangers as they do with more. So a fold need keep no more.
+    settled_at: float = math.inf
 
 
 class Allowance(Section):
@@ -139,7 +141,10 @@ class Calibration(nn.Module):
 
         own = collect(executor.transform(Chain([*features, classifier]), sample).x).amax(1).cpu().numpy()
         typical = float(np.median(own))
-        tails, pair_tails = held_out_tails(features, classifier, data, names, typical, self.settings.folds)
+        folds = self.settings.folds
+        if prior and people > prior.settled_at:
+            folds = min(folds, max(2, math.ceil(people / (people - prior.settled_at))))
+        tails, pair_tails = held_out_tails(features, classifier, data, names, typical, folds)
         if (people == 1 and prior.lone_tails) if prior else are_too_few(tails, features):
             tails += synthetic_tails(features, classifier, collect(sample.x), typical)
         if not (prior and prior.pair_tails) and are_too_few(pair_tails, features):
