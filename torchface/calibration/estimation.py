@@ -91,8 +91,8 @@ def synthetic_tails(
 ) -> list[ImpostorTail]:
     """What impostors that are made up from `faces` show against the whole gallery, or one `column` of it."""
     tails = []
-    for cohort in synthetic_impostors(faces, COHORT):
-        scores = executor.run(classifier, features(cohort))
+    for blended in (True,) if classifier.matches_templates else (True, False):
+        scores = executor.run(classifier, features(synthetic_impostors(faces, COHORT, blended)))
         best, gallery = (scores.amax(1), scores.shape[1]) if column is None else (scores[:, column], 1)
         tails.append(ImpostorTail.fitted("synthetic", best.cpu().numpy(), typical, gallery))
     return tails
@@ -105,8 +105,8 @@ def synthetic_pair_tails(features: Chain, classifier: Classifier, faces: Tensor)
     That errs on the strict side, since features that were fitted to a few people make all others alike.
     """
     tails, real = [], features(faces[:: -(-len(faces) // PAIRED_COHORT)]).flatten(1)
-    for cohort in synthetic_impostors(faces, PAIRED_COHORT):
-        made_up = features(cohort).flatten(1)
+    for blended in (True, False):
+        made_up = features(synthetic_impostors(faces, PAIRED_COHORT, blended)).flatten(1)
         scores = classifier.similarities(made_up, torch.cat([made_up, real])).cpu().numpy()
         np.fill_diagonal(scores, -np.inf)
         tails.append(ImpostorTail.fitted("synthetic", scores.max(1), _identical(classifier), 1))

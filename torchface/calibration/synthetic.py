@@ -12,11 +12,11 @@ from torchface.stages.inputs import to_float
 BEND = 0.1
 
 
-def synthetic_impostors(faces: Tensor, count: int) -> list[Tensor]:
-    """Two cohorts of (count, C, H, W) floats from some (N, C, H, W) faces.
+def synthetic_impostors(faces: Tensor, count: int, blended: bool = True) -> Tensor:
+    """(count, C, H, W) floats from some (N, C, H, W) faces.
 
-    Blends of two bent faces fall between the people of the gallery. Single faces, bent further, fall beyond them,
-    which is where a network's outputs are highest.
+    Blends of two bent faces fall between the people of the gallery, as real strangers do. Single faces, bent further,
+    fall beyond them, which is where a network's outputs are highest.
     """
     random, faces = generator(0), to_float(faces)
 
@@ -34,5 +34,6 @@ def synthetic_impostors(faces: Tensor, count: int) -> list[Tensor]:
         return (x * (1.5 * strength * smooth_noise(1, 5)).exp()).clamp(0, 1)
 
     each, partners = torch.arange(count) * len(faces) // count, torch.randint(len(faces), (count,), generator=random)
-    blends = torch.lerp(bent(each, BEND), bent(partners, BEND).flip(3), smooth_noise(1, 3).sigmoid())
-    return [shaded(blends, BEND), shaded(bent(each, 1.5 * BEND), 1.5 * BEND)]
+    if not blended:
+        return shaded(bent(each, 1.5 * BEND), 1.5 * BEND)
+    return shaded(torch.lerp(bent(each, BEND), bent(partners, BEND).flip(3), smooth_noise(1, 3).sigmoid()), BEND)

@@ -70,6 +70,11 @@ class Classifier(Stage):
         """A rule that other programs may not share, for the caption of a grid."""
         return None
 
+    @property
+    def matches_templates(self) -> bool:
+        """Whether a score is a likeness to stored templates, so that it can take in more."""
+        return type(self).add is not Classifier.add
+
     def add(self, x: Tensor, column: int) -> None:
         """Takes in more (N, D) templates of a class, or of a new one if `column` is one past the last."""
         raise UserError(
