@@ -64,7 +64,7 @@ class GridTable:
 
     def caption(self, mark: str) -> str:
         """`mark` says how the saved model's cell is shown."""
-        sentences = ["Accuracy on the test set, in per cent."]
+        sentences = ["Per cent right on the test set."]
         if cells := np.argwhere(self.highest).tolist():
             sentences.append(f"The highest is {self.cell_text(*cells[0])}, at {some(map(self._settings, cells), 1)}.")
         saved = "The saved model's settings are not on the grid"
