@@ -36,7 +36,8 @@ class Prior(NamedTuple):
     # What a model of one person needs besides, if its features learn by contrasting people.
     lone_tails: Sequence[ImpostorTail] = ()
     pair_tails: Sequence[ImpostorTail] = ()
-    # Fitted to this many people, its features score strangers as they do with more. So a fold need keep no more.
+    # Fitted to this many people, its features score strangers as they do with more. So two or three folds
+    # do, if each keeps that many.
     settled_at: float = math.inf
 
 
@@ -141,9 +142,8 @@ class Calibration(nn.Module):
 
         own = collect(executor.transform(Chain([*features, classifier]), sample).x).amax(1).cpu().numpy()
         typical = float(np.median(own))
-        folds = self.settings.folds
-        if prior and people > prior.settled_at:
-            folds = min(folds, max(2, math.ceil(people / (people - prior.settled_at))))
+        enough = [count for count in (2, 3) if prior and people - people / count >= prior.settled_at]
+        folds = min([self.settings.folds, *enough])
         tails, pair_tails = held_out_tails(features, classifier, data, names, typical, folds)
         if (people == 1 and prior.lone_tails) if prior else are_too_few(tails, features):
             tails += synthetic_tails(features, classifier, collect(sample.x), typical)

@@ -14,6 +14,7 @@ from torchface.config.comparison import ComparisonConfig, load_comparison
 from torchface.config.schema import Config
 from torchface.errors import Notes, UserError, collecting_notes
 from torchface.experiment import notes
+from torchface.experiment.method import Method
 from torchface.experiment.plan import Plan
 from torchface.experiment.protocol import Protocol
 from torchface.experiment.runner import Runner
@@ -141,7 +142,7 @@ def _same_images(protocol: Protocol, others: Iterable[Protocol]) -> Protocol:
 
 def _measured(protocol: Protocol, config: Config) -> tuple[Cell, Notes]:
     start = time.perf_counter()
-    records = Runner(protocol, config, [config.at(cell) for cell in config.cells()]).test()
+    records = Runner(Method(protocol, config, [config.at(cell) for cell in config.cells()])).test()
     seconds = time.perf_counter() - start
     cell = Cell(records.rates, seconds=seconds, verification=records.verification, correct=records.correct)
     if records.first:

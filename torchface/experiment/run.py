@@ -15,10 +15,11 @@ from torchface.data.sets.settings import SELECTORS
 from torchface.errors import UserError, attempt, collecting_notes, notify
 from torchface.experiment import notes
 from torchface.experiment.diagnostics import diagnose
+from torchface.experiment.method import Fitted, Method
 from torchface.experiment.plan import Plan
 from torchface.experiment.protocol import Protocol
 from torchface.experiment.result import Grid, Result
-from torchface.experiment.runner import Fitted, Records, Runner
+from torchface.experiment.runner import Records, Runner
 from torchface.metrics.predictions import Predictions
 from torchface.ops.devices import resolve_device
 from torchface.progress import track
@@ -45,8 +46,8 @@ def run_experiment(
         protocol = Protocol(config, resolve_device(device))
         cells = [config.at(cell) for cell in config.cells()]
         here = [index for index, cell in enumerate(cells) if _setup(cell) == _setup(config)]
-        runner = Runner(protocol, config, [cells[index] for index in here], modules)
-        saved = runner.fit_saved()
+        method = Method(protocol, config, [cells[index] for index in here], modules)
+        saved, runner = method.fit_saved(), Runner(method)
         _record_test_set(protocol, saved)
         records = attempt(runner.run, saved) if protocol.is_estimate else runner.run(saved)
         if isinstance(records, UserError):
@@ -57,7 +58,7 @@ def run_experiment(
         if records.cell_rates or (cells and records.correct):
             result.grid = _grid(protocol, config, cells, here, saved, records, modules)
         if config.choose_on_folds:
-            chosen = config.cells()[here[runner.cells.index(saved.config)]]
+            chosen = config.cells()[here[method.cells.index(saved.config)]]
             result.chosen = {key: value for key, value in chosen.items() if is_stage_key(key)}
     result.notes = notes.file_notes(protocol.faces, protocol.used) | notes.protocol_notes(protocol) | noted
     result.notes |= notes.result_notes(result)
@@ -161,7 +162,7 @@ def _grid(
         other = Protocol(
             own[0], protocol.device, Plan(own[0], [protocol.plan]) if own[0].image == config.image else None
         )
-        found = Runner(other, own[0], own, modules).run(cells_only=True)
+        found = Runner(Method(other, own[0], own, modules)).run(cells_only=True)
         for index, rates in zip(indices, np.transpose(found.cell_rates), strict=False):
             by_split[index] = rates
         records.cell_errors += found.cell_errors

@@ -1,13 +1,10 @@
 """The files of `cluster`: a list of the faces, a folder of crops for each group, and a page of contact sheets."""
 
-import base64
 import io
 import re
 from collections import defaultdict
-from importlib.resources import files
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
 from PIL import Image, ImageOps
 
 from torchface.data.images.decoding import DamagedImageError, as_image, decode
@@ -17,6 +14,7 @@ from torchface.experiment.clustering import Clustering, LibraryFace
 from torchface.ops.threads import in_threads
 from torchface.progress import track
 from torchface.report.csv_files import write_csv
+from torchface.report.page import write_html
 from torchface.text import printable
 
 CROPS_FOLDER = "people"
@@ -73,11 +71,11 @@ def _around(box: Box, image: Image.Image) -> tuple[int, int, int, int]:
     return left, top, left + width, top + height
 
 
-def _thumbnail(crop: Path) -> str:
+def _thumbnail(crop: Path) -> bytes:
     with Image.open(crop) as image, io.BytesIO() as file:
         middle = ImageOps.fit(image, (THUMBNAIL, THUMBNAIL), bleed=0.15)
         middle.save(file, "JPEG", quality=80)
-        return base64.b64encode(file.getvalue()).decode()
+        return file.getvalue()
 
 
 def _write_page(path: Path, found: Clustering, by_group: dict[str, list[Path]]) -> None:
@@ -87,7 +85,5 @@ def _write_page(path: Path, found: Clustering, by_group: dict[str, list[Path]]) 
         shown = [crop for crop in crops[:: -(-len(crops) // MAX_THUMBNAILS)] if crop.exists()]
         thumbnails = zip((crop.name for crop in shown), in_threads(_thumbnail, shown), strict=True)
         groups.append({"name": name, "count": len(crops), "thumbnails": list(thumbnails)})
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(files(__package__).joinpath("cluster_page.html").read_text("utf-8"))
-    alone = sum(face.group is None for face in found.faces)
-    path.write_text(template.render(groups=groups, faces=len(found.faces), alone=alone, side=THUMBNAIL), "utf-8")
+    counts = {"faces": len(found.faces), "alone": sum(face.group is None for face in found.faces)}
+    write_html(path, "clusters.html", groups=groups, side=THUMBNAIL, config=None, uses_demo=False, **counts)
