@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.errors import UserError
+from torchface.ops.constants import vector
 from torchface.ops.filters import blur, grey, local_contrast, similarity, warp
 from torchface.ops.streams import map_rows
 from torchface.settings import Count, Share, checked
@@ -72,7 +73,7 @@ class Align(ImageStage):
         slopes = slopes - torch.outer(slopes @ target, target) / target.square().sum().clamp(min=1e-12)
         normal = slopes @ slopes.T
         # The detector's box is good evidence too, so a pull towards the start keeps a turned head from drifting.
-        pull = torch.diag(normal.diagonal() * torch.tensor(PULL, dtype=torch.float64).to(normal) + 1e-6)
+        pull = torch.diag(normal.diagonal() * vector(*PULL, like=normal) + 1e-6)
         inverse = _inverse(normal + pull)
         solver, restorer = inverse @ slopes, inverse @ pull
 
@@ -113,8 +114,8 @@ def _inverse(matrix: Tensor) -> Tensor:
 
 
 def _start(edges: Tensor, degrees: float) -> Tensor:
-    pose = torch.tensor([math.cos(math.radians(degrees)), math.sin(math.radians(degrees)), 0, 0], dtype=torch.float64)
-    return pose.to(edges).expand(edges.shape[0], 4)
+    angle = math.radians(degrees)
+    return vector(math.cos(angle), math.sin(angle), 0, 0, like=edges).expand(edges.shape[0], 4)
 
 
 def _view(edges: Tensor, poses: Tensor) -> Tensor:

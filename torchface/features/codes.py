@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from torchface.ops.filters import constant, filter_bank, grey, pool
+from torchface.ops.constants import constant
+from torchface.ops.devices import rows_per_tile
+from torchface.ops.filters import filter_bank, grey, pool
 from torchface.ops.products import inner
 from torchface.settings import Count, checked
 from torchface.stages.imaging import ImageStage
@@ -38,12 +40,18 @@ class Codes(ImageStage):
     def output_width(self, x: Tensor) -> int:
         return (self.maps << self.bits) * math.prod(self.cells)
 
+    def rows_at_once(self, x: Tensor) -> int:
+        if x.is_cpu:
+            return super().rows_at_once(x)
+        signs_and_codes = self.maps * (self.bits + 3) * x.shape[2:].numel()
+        return rows_per_tile(signs_and_codes + math.prod(PARTS) * self.output_width(x), x.device)
+
     def forward(self, x: Tensor) -> Tensor:
         x = grey(x)
         count, _, height, width = x.shape
-        bank, place_values = _bank(self.maps, self.bits)
+        bank, place_values = _bank(self.maps, self.bits, like=x), _place_values(self.maps, self.bits, like=x)
         signs = filter_bank(F.pad(x, (SIDE - 1,) * 4, mode="replicate"), bank).gt_(DEAD_ZONE)
-        codes = inner(signs.reshape(-1, len(bank)), place_values.to(x)).view(count, height * width * self.maps).long()
+        codes = inner(signs.reshape(-1, len(bank)), place_values).view(count, height * width * self.maps).long()
 
         rows, columns, bins = self.cells[0] * PARTS[0], self.cells[1] * PARTS[1], self.maps << self.bits
         part = _part_of(height, rows, x.device)[:, None] * columns + _part_of(width, columns, x.device)
@@ -58,10 +66,15 @@ def _part_of(length: int, parts: int, device: torch.device) -> Tensor:
 
 
 @constant
-def _bank(maps: int, bits: int) -> tuple[Tensor, Tensor]:
-    """Both rounds of filtering as one bank, and the matrix that turns each map's signs into a number."""
+def _bank(maps: int, bits: int) -> Tensor:
+    """Both rounds of filtering as one bank."""
     steps = torch.arange(SIDE, dtype=torch.float64)
     cosines = (math.pi * (steps + 0.5) * steps[:, None] / SIDE).cos()
     filters = torch.stack([torch.outer(cosines[down], cosines[across]) for down, across in FREQUENCIES])[:, None]
-    bank = F.conv2d(filters[:maps], filters[:bits].flip(2, 3), padding=SIDE - 1).flatten(0, 1)[:, None]
-    return bank, torch.block_diag(*[2.0 ** torch.arange(bits)[None]] * maps)
+    return F.conv2d(filters[:maps], filters[:bits].flip(2, 3), padding=SIDE - 1).flatten(0, 1)[:, None]
+
+
+@constant
+def _place_values(maps: int, bits: int) -> Tensor:
+    """The matrix that turns each map's signs into a number."""
+    return torch.block_diag(*[2.0 ** torch.arange(bits)[None]] * maps)

@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from torchface.ops.filters import constant, filter_bank, grey, pool
+from torchface.ops.constants import constant
+from torchface.ops.devices import rows_per_tile
+from torchface.ops.filters import filter_bank, grey, pool
 from torchface.settings import Count, checked
 from torchface.stages.imaging import ImageStage
 
@@ -37,8 +39,14 @@ class Gabor(ImageStage):
     def output_width(self, x: Tensor) -> int:
         return len(self.wavelengths) * self.directions * math.prod(self.cells)
 
+    def rows_at_once(self, x: Tensor) -> int:
+        if x.is_cpu:
+            return super().rows_at_once(x)
+        # Each filter gives two parts and a magnitude, at every fourth pixel.
+        return rows_per_tile(len(self.wavelengths) * self.directions * x.shape[2:].numel(), x.device)
+
     def forward(self, x: Tensor) -> Tensor:
-        bank = _bank(self.wavelengths, self.directions)
+        bank = _bank(self.wavelengths, self.directions, like=x)
         padded = F.pad(grey(x), (bank.shape[-1] // 2 - 1,) * 4)
         real, imaginary = filter_bank(padded, bank, stride=2).square_().chunk(2, dim=3)
         return pool((real + imaginary).sqrt_(), self.cells, (0.4, 0.4))

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from torchface.ops.constants import constant
 from torchface.ops.filters import grey, pool
 from torchface.settings import Count, checked
 from torchface.stages.imaging import ImageStage
@@ -26,7 +27,11 @@ class Tones(ImageStage):
         return self.bins * math.prod(self.cells)
 
     def forward(self, x: Tensor) -> Tensor:
-        levels = torch.linspace(0, 1, self.bins, dtype=torch.float64)
         x = grey(x)
-        apart = (x[:, 0, :, :, None] - levels.to(x)).square_().mul_(-0.5 * self.bins**2)
+        apart = (x[:, 0, :, :, None] - _levels(self.bins, like=x)).square_().mul_(-0.5 * self.bins**2)
         return pool(apart.clamp_(min=-30).exp_(), self.cells, (0.5, 0.5))
+
+
+@constant
+def _levels(bins: int) -> Tensor:
+    return torch.linspace(0, 1, bins, dtype=torch.float64)

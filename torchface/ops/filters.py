@@ -1,30 +1,12 @@
 """Filtering, pooling and warping batches of images."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, wraps
-from typing import Any, TypeVar
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-T = TypeVar("T")
-
-
-def constant(function: Callable[..., T]) -> Callable[..., T]:
-    """Caches tensors that follow from plain arguments. An exported graph holds their values."""
-    cached = lru_cache(maxsize=256)(function)
-
-    @wraps(function)
-    def value(*arguments: Any) -> T:
-        if not torch.compiler.is_exporting():
-            return cached(*arguments)
-        # Tracing is confined to its thread. In that one, the cache would be left with tensors that have no values.
-        with ThreadPoolExecutor(1) as untraced:
-            return untraced.submit(cached, *arguments).result()
-
-    return value
+from torchface.ops.constants import constant
+from torchface.ops.devices import rows_per_tile
+from torchface.ops.streams import map_rows
 
 
 def grey(x: Tensor) -> Tensor:
@@ -41,12 +23,13 @@ def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
 
 def filter_bank(x: Tensor, bank: Tensor, stride: int = 1) -> Tensor:
     """Every filter's response, channels last: (N, 1, H, W), (F, 1, h, w) -> (N, H', W', F)."""
-    bank = bank.to(x)
     if x.device.type == "cpu":
         return F.conv2d(x, bank.to(memory_format=torch.channels_last), stride=stride).permute(0, 2, 3, 1)
     # cuDNN's convolution rounds to TF32 by default, and would not agree with the CPU. A plain product does not.
     patches = x[:, 0].unfold(1, bank.shape[2], stride).unfold(2, bank.shape[3], stride)
-    return patches.flatten(3) @ bank.flatten(1).T
+    # Flattening copies each pixel once for every patch that it lies in, so it is done for a few images at a time.
+    at_once = rows_per_tile(2 * patches.shape[1:].numel(), x.device)
+    return map_rows(lambda few: few.flatten(3) @ bank.flatten(1).T, patches, at_once)
 
 
 @constant
@@ -60,7 +43,7 @@ def _windows(length: int, cells: int, sigma: float) -> Tensor:
 def blur(x: Tensor, sigma: float) -> Tensor:
     """A Gaussian blur over the last two axes, which at the edges averages only what is inside."""
     height, width = x.shape[-2:]
-    return _windows(height, height, sigma).to(x) @ x @ _windows(width, width, sigma).to(x).T
+    return _windows(height, height, sigma, like=x) @ x @ _windows(width, width, sigma, like=x).T
 
 
 def local_contrast(x: Tensor, sigma: float) -> Tensor:
@@ -73,8 +56,8 @@ def local_contrast(x: Tensor, sigma: float) -> Tensor:
 def pool(maps: Tensor, cells: tuple[int, int], sigma: tuple[float, float]) -> Tensor:
     """The square roots of the averages over soft cells: (N, H, W, C) -> (N, C, *cells), stored channels last."""
     count, height, width, channels = maps.shape
-    rows = _windows(height, cells[0], sigma[0]).to(maps) @ maps.reshape(count, height, width * channels)
-    pooled = _windows(width, cells[1], sigma[1]).to(maps) @ rows.view(count, cells[0], width, channels)
+    rows = _windows(height, cells[0], sigma[0], like=maps) @ maps.reshape(count, height, width * channels)
+    pooled = _windows(width, cells[1], sigma[1], like=maps) @ rows.view(count, cells[0], width, channels)
     return pooled.sqrt_().permute(0, 3, 1, 2)
 
 
