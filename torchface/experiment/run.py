@@ -22,6 +22,7 @@ from torchface.experiment.result import Grid, Result
 from torchface.experiment.runner import Records, Runner
 from torchface.metrics.predictions import Predictions
 from torchface.ops.devices import resolve_device
+from torchface.ops.precision import full_precision
 from torchface.progress import track
 from torchface.recognizer.model import Recognizer
 from torchface.recognizer.provenance import listed
@@ -30,6 +31,7 @@ from torchface.recognizer.provenance import listed
 _WITHIN_A_PROTOCOL = {"features", "classifier", "distort", "grid"}
 
 
+@full_precision
 def run_experiment(
     config: str | Path | Mapping[str, Any] | Config,
     recognizer: Recognizer | None = None,

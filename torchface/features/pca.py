@@ -10,6 +10,7 @@ from torch import Tensor
 from torchface.errors import UserError, attempt
 from torchface.features.decomposition import Decomposition, decompose
 from torchface.features.projection import Projection
+from torchface.ops.precision import full_precision
 from torchface.ops.products import inner
 from torchface.ops.streams import collect
 from torchface.settings import Count, Share, Whole, checked
@@ -97,6 +98,7 @@ class PCA(Projection):
 
         return list(map(leading, stages))
 
+    @full_precision
     def reconstruct(self, z: Any) -> Tensor:
         """(N, D) rows from their scores. Given only the leading scores, it uses only those components."""
         z = as_tensor(z, self.device)

@@ -4,9 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchface.ops.precision import full_precision
 from torchface.ops.products import has_onednn
 
 
+@full_precision
 def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int = 1) -> Tensor:
     """A zero-padded convolution: (N, C, H, W), (F, C / groups, k, k), (F,) -> (N, F, H / stride, W / stride)."""
     groups = x.shape[1] // weight.shape[1]

@@ -18,6 +18,7 @@ from torchface.data.images.loading import content_hashes
 from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spread
 from torchface.errors import UserError, some
 from torchface.ops.devices import resolve_device
+from torchface.ops.precision import full_precision
 from torchface.recognizer import enrolment, saving
 from torchface.recognizer.inputs import Label, as_label, as_pictures, sorted_labels, unpack
 from torchface.recognizer.pipeline import Pipeline
@@ -78,6 +79,7 @@ class Recognizer(Pipeline):
         people = config.data.classes == "people"
         return cls(stages[:-1], stages[-1], image=config.image, reject=config.reject, people=people)
 
+    @full_precision
     def fit(self, images: Any, labels: Iterable[Any] | None = None) -> Self:
         """Learns the features, the gallery and the threshold, and returns this recognizer.
 
@@ -119,6 +121,7 @@ class Recognizer(Pipeline):
         given = {key: value for key, value in changes.items() if value is not None}
         self.calibration.settings = RejectSettings(**dict(self.calibration.settings or {}) | given)
 
+    @full_precision
     def enroll(self, name: Label, images: Any, force: bool = False) -> enrolment.Enrolment:
         """Adds the faces in `images` to a person, who may be new. The features stay as they were fitted.
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.errors import UserError
+from torchface.ops.precision import full_precision
 from torchface.ops.streams import map_rows
 from torchface.stages.inputs import as_tensor, finite, training_labels, training_rows
 from torchface.stages.stage import Stage
@@ -38,6 +39,10 @@ class Classifier(Stage):
     def rows_at_once(self, x: Tensor) -> int:
         return max(64, min(4096, (1 << 24) // max(1, len(self.classes))))
 
+    def folds_at_once(self, rows: int) -> int:
+        """How many copies calibration gives `fit_together`, each with up to so many rows, all of them in memory."""
+        return 1
+
     def best_columns(self, x: Any) -> Tensor:
         """The (N,) columns with the highest score. Override it if they can be had without every score."""
         return map_rows(lambda batch: self(batch).argmax(1), x := as_tensor(x, self.device), self.rows_at_once(x))
@@ -52,6 +57,7 @@ class Classifier(Stage):
         """`best_columns` of classifiers that were fitted together. Override it where one search can serve many."""
         return [stage.best_columns(x) for stage in stages]
 
+    @full_precision
     def similarities(self, a: Tensor, b: Tensor) -> Tensor:
         """How alike embeddings are, apart from any gallery: (..., N, D), (..., M, D) -> (..., N, M).
 

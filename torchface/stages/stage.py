@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torchface.errors import UserError, attempt
 from torchface.ops.devices import rows_per_tile
 from torchface.ops.memory import require_room
+from torchface.ops.precision import full_precision
 from torchface.ops.streams import collect
 from torchface.settings import SettingError
 from torchface.stages.diagnostics import Diagnostic, Inspection
@@ -55,6 +56,11 @@ class Stage(nn.Module):
     registered_as: str | None = None
     constructed_with: dict[str, Any] | None = None
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "fit" in vars(cls):
+            cls.fit = full_precision(cls.fit)  # type: ignore[method-assign]
+
     def fit(self, x: Any, y: Any = None) -> Self:
         """Learns from the training rows `x` and their (N,) labels `y`, and returns this stage.
 
@@ -83,6 +89,7 @@ class Stage(nn.Module):
 
     # What comes in
 
+    @full_precision
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         return super().__call__(self.checked_input(x), *args, **kwargs)
 

@@ -1,0 +1,86 @@
+"""Computing in full float32 whatever the caller has switched on. Autocast and TF32 keep three decimal digits."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_AUTOCAST_DEVICES = ("cpu", "cuda")
+# cuDNN's switch is on by default, so `convolve` overrules it call by call.
+_SWITCHES: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, torch.backends.mkldnn.conv)  # type: ignore[attr-defined]
+
+
+def full_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """Runs `function` without autocast or rounded products, and then leaves every switch as it was."""
+
+    @wraps(function)
+    def precise(*args: P.args, **kwargs: P.kwargs) -> T:
+        if torch.compiler.is_compiling() or not (_products.need_holding() or _autocast_devices()):
+            return function(*args, **kwargs)
+        with ExitStack() as stack:
+            for device in _autocast_devices():
+                stack.enter_context(torch.autocast(device, enabled=False))
+            stack.enter_context(_products.held())
+            return function(*args, **kwargs)
+
+    return precise
+
+
+def _autocast_devices() -> list[str]:
+    return [device for device in _AUTOCAST_DEVICES if torch.is_autocast_enabled(device)]
+
+
+def _are_rounded() -> bool:
+    return any(switch.fp32_precision not in ("none", "ieee") for switch in _SWITCHES)
+
+
+@contextmanager
+def _unrounded() -> Iterator[None]:
+    """torch has an older switch beside these, and refuses to compute if the two kinds disagree."""
+    before, older = [switch.fp32_precision for switch in _SWITCHES], "highest"
+    with suppress(RuntimeError):  # it cannot be read once the caller has used the newer kind
+        older = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    for switch in _SWITCHES:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(older)
+        for switch, setting in zip(_SWITCHES, before, strict=True):
+            switch.fp32_precision = "none"  # so that one that followed a wider switch still does
+            if switch.fp32_precision != setting:
+                switch.fp32_precision = setting
+
+
+class _Products:
+    """The switches belong to the whole process, so they are put back only when the last thread is done."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._undo = threading.Lock(), 0, ExitStack()
+
+    def need_holding(self) -> bool:
+        return _are_rounded() or self._holders > 0
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            self._holders += 1
+            if _are_rounded():
+                self._undo.enter_context(_unrounded())
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._undo.close()
+
+
+_products = _Products()
