@@ -4,7 +4,11 @@ import torch
 import torch.nn.functional as F
 
 from torchface import PCA, BPNetwork, FaceDataset, UserError
-from torchface.ops.delta_rule import NetworkStack
+from torchface.ops.delta_rule import Batch, NetworkStack
+from torchface.stages.feature_set import FeatureSet
+
+# Rows and widths that differ in their classes, in their number of batches, and in the size of the last one.
+FOLDS = [(slice(0, 30), 20), (slice(0, 72), 12), (slice(6, 72), 20), (slice(0, 72, 2), 7)]
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +25,10 @@ def test_the_delta_rule_equals_autograd_with_sgd(softmax, sizes):
     targets, rates = F.one_hot(y).double(), [0.1, 0.03][: len(sizes)]
     starts = [BPNetwork(hidden).initial_layers(inputs, 4) for hidden, inputs in sizes]
     stack = NetworkStack(starts, softmax, like=x)
+    padded, labels = stack.pad([x[:, :inputs] for _, inputs in sizes]), y.expand(len(sizes), -1)[:, :, None]
+    by_row = x.new_tensor(rates).view(-1, 1, 1) / x.new_tensor([8] * 16 + [6] * 6)[:, None]
     for _ in range(3):
-        stack.descend(
-            stack.pad([x[:, :inputs] for _, inputs in sizes]), targets, 8, x.new_tensor(rates).view(-1, 1, 1), 0.9
-        )
+        stack.descend(padded, labels, by_row, [Batch(size, len(sizes)) for size in (8, 8, 6)], 0.9)
 
     for index, (start, rate) in enumerate(zip(starts, rates, strict=True)):
         weights = [layer.double().requires_grad_() for layer in start]
@@ -47,6 +51,20 @@ def test_it_learns(scores, settings):
     network = BPNetwork(**settings).fit(train, labels)
     assert (network.predict(test).numpy() == truth).mean() > 0.85
     assert network.history.shape == (150, 2) and network.history[-1, 0] < network.history[0, 0]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"loss": "squared"}, {"noise": 0.1}, {"vogl": True}, {"tolerance": 0.8}, {"batch_size": None}],
+    ids=str,
+)
+def test_networks_with_data_of_their_own_train_in_a_stack_as_they_do_alone(scores, settings):
+    x, y = scores[0].double(), scores[1]
+    folds = [FeatureSet.of(x[rows, :width], y[rows], x.device) for rows, width in FOLDS]
+    stacked, alone = ([BPNetwork(9, epochs=30, **{"batch_size": 16} | settings) for _ in folds] for _ in range(2))
+    assert BPNetwork.fit_together(stacked, folds) == [None] * len(folds)
+    for network, twin, fold in zip(stacked, alone, folds, strict=True):
+        torch.testing.assert_close(network.state_dict(), twin.fit(fold.x, fold.y).state_dict())
 
 
 def test_the_defaults_learn_from_raw_pixels(small):

@@ -11,7 +11,7 @@ from torchface.calibration.doubles import Pair, best_impostor_scores, find_doubl
 from torchface.calibration.held_out import ImpostorPairs, Ranking, image_folds, person_folds, rank_held_out
 from torchface.calibration.synthetic import synthetic_impostors
 from torchface.calibration.tail import ImpostorTail
-from torchface.errors import UserError, attempt, notify
+from torchface.errors import UserError, notify
 from torchface.ops.streams import collect
 from torchface.pretrained.network import PretrainedNetwork
 from torchface.stages import executor
@@ -40,7 +40,7 @@ def held_out_tails(
     is_telling = is_many or (is_general and people > 1)
     by_person = person_folds(data.columns, folds if is_many else people) if is_telling or people > 3 else []
     by_image = image_folds(data.columns) if people > 2 else []
-    found = [attempt(rank_held_out, features, classifier, data, held) for held in (by_person, by_image)]
+    found = rank_held_out(features, classifier, data, by_person, by_image)
     if is_many and isinstance(found[0], UserError):
         raise found[0]
     (strangers, pairs), (members, _) = ((None, None) if isinstance(own, UserError) else own for own in found)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import ClassVar, Self
+from itertools import islice
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchface.errors import UserError, attempt
 from torchface.ops.streams import collect
 from torchface.progress import track
 from torchface.stages import executor
@@ -60,6 +62,10 @@ class ImpostorPairs:
         return cls(np.stack([owners[first], owners[second]], axis=1), scores[first, second])
 
 
+Findings = tuple[Ranking | None, ImpostorPairs | None]
+Record = TypeVar("Record", Ranking, ImpostorPairs)
+
+
 def person_folds(columns: np.ndarray, folds: int) -> list[np.ndarray]:
     """Masks of the images that each fold holds out: all those of some people."""
     # People are dealt in order of appearance, so that their names play no part.
@@ -76,27 +82,52 @@ def image_folds(columns: np.ndarray) -> list[np.ndarray]:
 
 
 def rank_held_out(
-    features: Chain, classifier: Classifier, data: FeatureSet, folds: Sequence[np.ndarray]
-) -> tuple[Ranking | None, ImpostorPairs | None]:
-    """How each fold's images score against the rest, and with each other. The fitted stages stay as they are."""
-    rankings, pairs = [], []
-    for held in track(folds, "Calibrating"):
-        *own_features, own_classifier = executor.refitted(
-            Chain([*features, classifier]), data.subset(np.flatnonzero(~held))
+    features: Chain, classifier: Classifier, data: FeatureSet, *schemes: Sequence[np.ndarray]
+) -> list[Findings | UserError]:
+    """For each list of folds, how their images score against the rest and with each other, or why that is not known.
+
+    The fitted stages stay as they are.
+    """
+    folds, step = [held for scheme in schemes for held in scheme], classifier.folds_at_once(len(data))
+    found: list[Findings | UserError] = []
+    for start in track(range(0, len(folds), step), "Calibrating"):
+        group = folds[start : start + step]
+        models = executor.refitted_together(
+            features, classifier, [data.subset(np.flatnonzero(~held)) for held in group]
         )
-        probes = executor.transform(Chain(own_features), data.subset(np.flatnonzero(held)).thinned(MAX_PROBES))
-        owners, known = np.searchsorted(data.classes, probes.labels), np.unique(data.columns[~held])
-        scores = collect(executor.transform(own_classifier, probes).x)
-        best = F.pad(scores, (0, RUNNERS_UP), value=-torch.inf).topk(RUNNERS_UP)
-        own = scores[np.arange(len(owners)), np.searchsorted(known, owners).clip(max=len(known) - 1)].cpu().numpy()
-        columns = known.take(best.indices.cpu().numpy(), mode="clip")
-        rankings.append((owners, np.where(np.isin(owners, known), own, -np.inf), best.values.cpu().numpy(), columns))
-        if not np.isin(owners, known).any():
-            some = probes.thinned(ImpostorPairs.MAX_IMAGES // 4)
-            pairs.append(
-                ImpostorPairs.among(classifier, collect(some.floats()), np.searchsorted(data.classes, some.labels))
-            )
-    return (
-        Ranking(*map(np.concatenate, zip(*rankings, strict=True))) if rankings else None,
-        ImpostorPairs(*map(np.concatenate, zip(*map(astuple, pairs), strict=True))) if pairs else None,
-    )
+        found += [
+            model if isinstance(model, UserError) else attempt(_rank_fold, *model, data, held)
+            for model, held in zip(models, group, strict=True)
+        ]
+    by_fold = iter(found)
+    return [_pooled(list(islice(by_fold, len(scheme)))) for scheme in schemes]
+
+
+def _rank_fold(features: Chain, classifier: Classifier, data: FeatureSet, held: np.ndarray) -> Findings:
+    probes = executor.transform(features, data.subset(np.flatnonzero(held)).thinned(MAX_PROBES))
+    owners, known = np.searchsorted(data.classes, probes.labels), np.unique(data.columns[~held])
+    scores = collect(executor.transform(classifier, probes).x)
+    best = F.pad(scores, (0, RUNNERS_UP), value=-torch.inf).topk(RUNNERS_UP)
+    own = scores[np.arange(len(owners)), np.searchsorted(known, owners).clip(max=len(known) - 1)].cpu().numpy()
+    columns = known.take(best.indices.cpu().numpy(), mode="clip")
+    ranking = Ranking(owners, np.where(np.isin(owners, known), own, -np.inf), best.values.cpu().numpy(), columns)
+    if np.isin(owners, known).any():
+        return ranking, None
+    some = probes.thinned(ImpostorPairs.MAX_IMAGES // 4)
+    return ranking, ImpostorPairs.among(classifier, collect(some.floats()), np.searchsorted(data.classes, some.labels))
+
+
+def _pooled(folds: Sequence[Findings | UserError]) -> Findings | UserError:
+    rankings, pairs = [], []
+    for fold in folds:
+        if isinstance(fold, UserError):
+            return fold
+        rankings.append(fold[0])
+        pairs.append(fold[1])
+    return _joined(rankings), _joined(pairs)
+
+
+def _joined(records: Sequence[Record | None]) -> Record | None:
+    if not (present := [record for record in records if record]):
+        return None
+    return type(present[0])(*map(np.concatenate, zip(*map(astuple, present), strict=True)))

@@ -13,6 +13,7 @@ from torchface.classifiers.bp_training import Schedule, train_networks
 from torchface.errors import UserError, notify
 from torchface.ops.delta_rule import Layers, NetworkStack
 from torchface.ops.devices import generator, tile_elements
+from torchface.ops.streams import MAX_HELD_BYTES
 from torchface.settings import Count, Fraction, NonNegative, Positive, Share, Whole, checked
 from torchface.stages.classifier import Classifier, without_row
 from torchface.stages.diagnostics import Inspection, TrainingHistory
@@ -97,7 +98,7 @@ class BPNetwork(Classifier):
 
     @classmethod
     def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[UserError | None]:
-        """Networks that step in time with each other train as one stack, whatever their sizes and rates."""
+        """Networks that step in time with each other train as one stack, whatever their sizes, rates and data."""
         errors: list[UserError | None] = [None] * len(stages)
         inputs, stacks = {}, defaultdict(list)
         for index, (stage, own) in enumerate(zip(stages, data, strict=True)):
@@ -106,19 +107,22 @@ class BPNetwork(Classifier):
             except UserError as error:
                 errors[index] = error
             else:
-                stacks[stage.schedule, stage.loss, len(own.y), own.columns.tobytes()].append(index)
+                stacks[stage.schedule, stage.loss].append(index)
         for indices in stacks.values():
             indices.sort(key=lambda index: (stages[index].hidden, len(stages[index].mean)))
             # A stack should stay in the cache, and like sizes waste the least padding.
             largest = max(stages[i].hidden * (len(stages[i].mean) + len(stages[i].classes)) for i in indices)
             step = 2 * max(1, tile_elements(stages[indices[0]].device) // (4 * largest))
             for start in range(0, len(indices), step):
-                part = indices[start : start + step]
+                part = sorted(indices[start : start + step], key=lambda index: -len(data[index].y))
                 for index, failure in zip(
                     part, _train([stages[i] for i in part], [inputs[i] for i in part]), strict=True
                 ):
                     errors[index] = failure
         return errors
+
+    def folds_at_once(self, rows: int) -> int:
+        return max(1, MAX_HELD_BYTES // (rows * self.mean.nbytes))
 
     def _inputs(self, x: Any, y: Any) -> tuple[Tensor, Tensor]:
         """Learns how to scale the inputs, and gives them scaled, with their columns."""
@@ -184,11 +188,12 @@ class BPNetwork(Classifier):
 
 
 def _train(networks: Sequence[BPNetwork], inputs: Sequence[tuple[Tensor, Tensor]]) -> list[UserError | None]:
-    first, (example, columns) = networks[0], inputs[0]
-    starts = [network.initial_layers(len(network.mean), len(first.classes)) for network in networks]
+    rows, columns = zip(*inputs, strict=True)
+    first, example = networks[0], rows[0]
+    starts = [network.initial_layers(len(network.mean), len(network.classes)) for network in networks]
     stack = NetworkStack(starts, softmax=first.loss == "cross_entropy", like=example)
     rates = torch.tensor([network.rate for network in networks], dtype=example.dtype).to(example.device)
-    histories = train_networks(stack, [x for x, _ in inputs], columns, rates.view(-1, 1, 1), first.schedule)
+    histories = train_networks(stack, rows, columns, rates.view(-1, 1, 1), first.schedule)
     for index, network in enumerate(networks):
         network._set_layers(stack.layers(index))
         network.history = histories[index]

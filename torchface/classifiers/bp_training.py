@@ -1,12 +1,13 @@
 """The epochs of back-propagation: shuffled batches or Vogl's accelerated full batches, and when to stop."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from torchface.ops.delta_rule import NetworkStack
+from torchface.ops.delta_rule import Batch, NetworkStack
 from torchface.ops.devices import generator, rows_per_tile, upload
 from torchface.progress import track
 
@@ -27,76 +28,115 @@ class Schedule:
 
 
 def train_networks(
-    stack: NetworkStack, inputs: list[Tensor], y: Tensor, rates: Tensor, schedule: Schedule
+    stack: NetworkStack, inputs: Sequence[Tensor], labels: Sequence[Tensor], rates: Tensor, schedule: Schedule
 ) -> list[Tensor]:
-    """Trains in place. Gives each network's (epochs, 2) history of mean loss and accuracy."""
+    """Trains in place, each network on its own rows, and those with the most come first.
+
+    Gives each network's (epochs, 2) history of mean loss and accuracy.
+    """
     with torch.inference_mode():
-        training = _Training(stack, inputs, y, rates.clone(), schedule)
-        lengths = torch.zeros(len(inputs), dtype=torch.int64, device=y.device)
-        history = []
-        for epoch in track(range(schedule.epochs), "Training"):
-            lengths += training.active.flatten()
-            history.append(training.vogl_epoch() if schedule.vogl else training.epoch())
+        training = _Training(stack, inputs, labels, rates.clone(), schedule)
+        lengths = torch.zeros(len(inputs), dtype=torch.int64, device=rates.device)
+        history, at_once = [], training.epochs_at_once()
+        for done in track(range(0, schedule.epochs, at_once), "Training"):
+            epochs = min(at_once, schedule.epochs - done)
+            lengths.add_(training.active.flatten(), alpha=epochs)
+            history.append(training.vogl_epoch() if schedule.vogl else training.epochs(epochs))
             if schedule.tolerance is not None:
                 training.stop_the_learnt(schedule.tolerance)
-            if (epoch + 1) % EPOCHS_BETWEEN_CHECKS == 0 and not (
-                training.active.flatten() & history[-1][0].isfinite()
-            ).any():
+            is_due = (done + epochs) % EPOCHS_BETWEEN_CHECKS == 0
+            if is_due and not (training.active.flatten() & history[-1][0, :, -1].isfinite()).any():
                 break
-        by_network = torch.stack(history).permute(2, 0, 1) / len(y)
-    return [own[:length].clone() for own, length in zip(by_network, lengths.tolist(), strict=True)]
+        by_network = torch.cat(history, dim=2).permute(1, 2, 0)
+    return [own[:length] / len(y) for own, length, y in zip(by_network, lengths.tolist(), labels, strict=True)]
 
 
 class _Training:
-    def __init__(self, stack: NetworkStack, inputs: list[Tensor], y: Tensor, rates: Tensor, schedule: Schedule) -> None:
-        self.stack, self.x, self.y, self.rates, self.schedule = stack, stack.pad(inputs), y, rates, schedule
-        # Rows of a flat table are picked several times faster than those of a stack.
-        self.starts = torch.arange(len(inputs), device=y.device)[:, None] * len(y)
+    """Totals are (2, networks, epochs): the summed loss, and the number right."""
+
+    def __init__(
+        self, stack: NetworkStack, inputs: Sequence[Tensor], labels: Sequence[Tensor], rates: Tensor, schedule: Schedule
+    ) -> None:
+        self.stack, self.rates, self.schedule = stack, rates, schedule
+        self.x, self.y = stack.pad(inputs), pad_sequence(list(labels), batch_first=True)
+        self.counts = [len(y) for y in labels]
+        self.rows = self.counts[0]
         self.active = torch.ones_like(rates, dtype=torch.bool)
-        self.batch_size = min(len(y), (not schedule.vogl and schedule.batch_size) or len(y))
-        self.shuffles = generator(schedule.seed)
-        # Each network has its own noise, so that it trains the same alone as in a stack.
+        self.batch_size = size = min(self.rows, (not schedule.vogl and schedule.batch_size) or self.rows)
+        self.batches = [
+            Batch(min(size, self.rows - start), sum(count > start for count in self.counts))
+            for start in range(0, self.rows, size)
+        ]
+        # Each place in an epoch counts by one over the size of its batch, and padding not at all.
+        places, counts = torch.arange(self.rows), torch.tensor(self.counts)[:, None]
+        sizes = (counts - places // size * size).clamp(1, size).to(self.x.dtype)
+        self.shares = upload((places < counts) / sizes, self.x.device)[:, None]
+        self.is_padding = self.shares == 0
+        # Each network has its own order and noise, so that it trains the same alone as in a stack.
+        self.shuffles = {count: generator(schedule.seed) for count in self.counts}
         self.noises = [(generator(schedule.seed + 1), x.shape[1]) for x in inputs]
         self.totals = self.measure()[0] if schedule.vogl else None
 
-    def _chunks(self, order: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Inputs, labels and one-hot targets for many batches at once, but not for so many as to fill the memory."""
-        batches = max(1, 4 * rows_per_tile(self.stack.classes + self.stack.width, self.y.device) // self.batch_size)
-        for rows in order.split(batches * self.batch_size):
-            y = self.y[rows]
-            targets = self.x.new_zeros((len(y), self.stack.classes)).scatter_(1, y[:, None], 1)
-            yield (
-                self.x.flatten(0, 1).index_select(0, (self.starts + rows).flatten()).view(len(self.x), len(y), -1),
-                y,
-                targets,
-            )
+    def epochs_at_once(self) -> int:
+        """Small epochs are prepared and summed up together, unless something is to be done between them."""
+        if self.schedule.vogl or self.schedule.noise or self.schedule.tolerance is not None:
+            return 1
+        room = rows_per_tile(self.y.numel() * (self.stack.classes + self.stack.width), self.x.device)
+        return max(
+            count for count in range(1, 1 + min(room, EPOCHS_BETWEEN_CHECKS)) if EPOCHS_BETWEEN_CHECKS % count == 0
+        )
 
-    def _totals(self, output: Tensor, y: Tensor, targets: Tensor) -> Tensor:
-        """The summed loss, and the number right: (2, networks)."""
-        own = output.gather(2, y.expand(len(output), -1)[:, :, None])[:, :, 0]
-        right = (own >= output.amax(2)).sum(1, dtype=output.dtype)
-        return torch.stack([self.stack.losses(output, own, targets), right])
+    def _spans(self) -> Iterator[tuple[slice, list[Batch]]]:
+        """Places in an epoch, for many batches at once, but not for so many as to fill the memory."""
+        step = max(1, 4 * rows_per_tile(self.stack.classes + self.stack.width, self.x.device) // self.batch_size)
+        for first in range(0, len(self.batches), step):
+            yield slice(first * self.batch_size, (first + step) * self.batch_size), self.batches[first : first + step]
 
-    def epoch(self) -> Tensor:
-        """One pass in a fresh order. The totals are those met on the way."""
-        order = upload(torch.randperm(len(self.y), generator=self.shuffles), self.y.device)
-        totals = []
-        for x, y, targets in self._chunks(order):
+    def _shuffled(self, epochs: int) -> Tensor:
+        """(networks, epochs, rows) indices into all the networks' rows: a flat table is several times faster."""
+        orders = {count: torch.arange(self.rows).repeat(epochs, 1) for count in self.shuffles}
+        for count, random in self.shuffles.items():
+            for order in orders[count]:
+                order[:count] = torch.randperm(count, generator=random)
+        flat = torch.stack([orders[count] + index * self.rows for index, count in enumerate(self.counts)])
+        return upload(flat, self.x.device)
+
+    def _totals(self, output: Tensor, y: Tensor, span: slice) -> Tensor:
+        """From (networks, rows, classes) outputs for a span of some epochs. They are left less their targets."""
+        own = output.gather(2, y)
+        right = own >= output.amax(2, keepdim=True)
+        output.scatter_(2, y, own - 1)
+        if self.stack.softmax:
+            losses = -own.clamp(min=torch.finfo(own.dtype).tiny).log()
+        else:
+            losses = output.square().sum(2, keepdim=True) / 2
+        is_padding = self.is_padding[:, :, span]
+        both = torch.stack([losses, right.to(losses.dtype)]).view(2, len(y), -1, is_padding.shape[2])
+        return both.masked_fill_(is_padding, 0).sum(3)
+
+    def epochs(self, count: int) -> Tensor:
+        """Passes, each in a fresh order. The totals are those met on the way."""
+        order, totals, networks = self._shuffled(count), [], len(self.x)
+        for span, batches in self._spans():
+            rows = order[:, :, span].flatten()
+            x = self.x.flatten(0, 1).index_select(0, rows).view(networks, -1, self.stack.width)
+            y = self.y.take(rows).view(networks, -1, 1)
             if self.schedule.noise:
-                for own, (random, width) in zip(x, self.noises, strict=True):
-                    noise = torch.randn((len(y), width), generator=random, dtype=torch.float32)
-                    own[:, 1 : 1 + width].add_(upload(noise, x.device), alpha=self.schedule.noise)
-            outputs = self.stack.descend(x, targets, self.batch_size, self.rates, self.schedule.momentum)
-            totals.append(self._totals(outputs, y, targets))
+                for own, real, (random, width) in zip(x, self.counts, self.noises, strict=True):
+                    noise = torch.randn((len(range(real)[span]), width), generator=random, dtype=torch.float32)
+                    own[: len(noise), 1 : 1 + width].add_(upload(noise, x.device), alpha=self.schedule.noise)
+            rates = (self.shares[:, :, span].expand(-1, count, -1) * self.rates).view(y.shape)
+            outputs = self.stack.descend(x, y, rates, batches * count, self.schedule.momentum)
+            totals.append(self._totals(outputs, y, span))
         return sum(totals[1:], totals[0])
 
     def measure(self) -> tuple[Tensor, Tensor]:
         """The totals for the weights as they stand, and each network's worst miss."""
         totals, misses = [], []
-        for x, y, targets in self._chunks(torch.arange(len(self.y), device=self.y.device)):
-            output = self.stack.outputs(x)
-            totals.append(self._totals(output, y, targets))
-            misses.append((output - targets).abs().amax((1, 2)))
+        for span, _ in self._spans():
+            output = self.stack.outputs(self.x[:, span])
+            totals.append(self._totals(output, self.y[:, span, None], span))
+            misses.append(output.abs_().amax(2).masked_fill_(self.is_padding[:, 0, span], 0).amax(1))
         return sum(totals[1:], totals[0]), torch.stack(misses).amax(0)
 
     def vogl_epoch(self) -> Tensor:
@@ -104,7 +144,7 @@ class _Training:
         assert self.totals is not None
         layers = (self.stack.hidden, self.stack.output)
         before = [weights.clone() for weights in layers]
-        self.epoch()
+        self.epochs(1)
         totals = self.measure()[0]
         kept = totals[0] <= VOGL_ALLOWED_RISE * self.totals[0]
         undone, fell = ~kept.view(-1, 1, 1), (totals[0] < self.totals[0]).view(-1, 1, 1)

@@ -1,10 +1,12 @@
 """Back-propagation for a stack of three-layer networks, written out: small steps are all overhead under autograd."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from torchface.ops.step_kernels import TorchKernels, kernels_for
 
@@ -14,38 +16,45 @@ SATURATED = 1e4
 Layers = tuple[Tensor, Tensor, Tensor, Tensor]  # hidden weight and bias, output weight and bias, as in nn.Linear
 
 
+class Batch(NamedTuple):
+    size: int  # rows
+    networks: int  # how many, from the first, still have rows by then. The others stand still.
+
+
 class NetworkStack:
     """Networks of any sizes, padded to one size so that each product serves them all.
 
     Biases are weights like the others: input 0 is a constant 1, and hidden unit 0 is held at 1. Padding inputs are 0,
-    and padding units are held at 0, so neither changes a network's answers or its steps.
+    and padding units and outputs are held at 0, so none of them changes a network's answers or its steps.
     """
 
     def __init__(self, networks: list[Layers], softmax: bool, like: Tensor) -> None:
         self.softmax = softmax
-        self.sizes = [tuple(layers[0].shape) for layers in networks]
-        units, self.width = (1 + max(sizes) for sizes in zip(*self.sizes, strict=True))
+        self.sizes = [(*layers[0].shape, len(layers[3])) for layers in networks]
+        units, inputs, self.classes = map(max, zip(*self.sizes, strict=True))
+        units, self.width = 1 + units, 1 + inputs
         if len(networks) > 1:
             units += -units % 16  # whole vector registers
-        self.classes = len(networks[0][3])
-        self.hidden = like.new_zeros((len(networks), self.width, units))
-        self.output = like.new_zeros((len(networks), units, self.classes))
+        hidden = torch.zeros((len(networks), self.width, units), dtype=like.dtype)
+        self.hidden, self.output = hidden, hidden.new_zeros((len(networks), units, self.classes))
         self.hidden[:, 0] = -SATURATED
         self.hidden[:, 0, 0] = SATURATED
+        self.output[:, 0] = -SATURATED * softmax
         for index, layers in enumerate(networks):
             for place, values in zip(self.layers(index), layers, strict=True):
-                place.copy_(values.to(like))
+                place.copy_(values)
+        self.hidden, self.output = self.hidden.to(like.device), self.output.to(like.device)
         self.hidden_move, self.output_move = torch.zeros_like(self.hidden), torch.zeros_like(self.output)
 
     def layers(self, index: int) -> Layers:
-        """Diagnostics of one network's weights."""
-        units, inputs = (slice(1, 1 + size) for size in self.sizes[index])
-        hidden, output = self.hidden[index], self.output[index]
+        """Views of one network's weights."""
+        units, inputs = (slice(1, 1 + size) for size in self.sizes[index][:2])
+        hidden, output = self.hidden[index], self.output[index, :, : self.sizes[index][2]]
         return hidden[inputs, units].T, hidden[0, units], output[units].T, output[0]
 
-    def pad(self, inputs: list[Tensor]) -> Tensor:
-        """Each network's (N, D) inputs as one (networks, N, width) tensor."""
-        return torch.stack([F.pad(F.pad(x, (1, 0), value=1), (0, self.width - 1 - x.shape[1])) for x in inputs])
+    def pad(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Each network's (N, D) inputs as one (networks, largest N, width) tensor."""
+        return pad_sequence([F.pad(F.pad(x, (1, 0), value=1), (0, self.width - 1 - x.shape[1])) for x in inputs], True)
 
     def outputs(self, x: Tensor) -> Tensor:
         return self._forward(TorchKernels, x, self.hidden, self.output)[1]
@@ -55,34 +64,32 @@ class NetworkStack:
         answers = kernels.product(activations, output)
         return activations, kernels.softmax(answers) if self.softmax else answers
 
-    def descend(self, x: Tensor, targets: Tensor, batch_size: int, rates: Tensor, momentum: float) -> Tensor:
-        """One step a batch: w(t+1) = w(t) - rate ∂E/∂w + momentum (w(t) - w(t-1)), with E averaged over the batch.
+    def descend(self, x: Tensor, y: Tensor, rates: Tensor, batches: Sequence[Batch], momentum: float) -> Tensor:
+        """One step a batch: w(t+1) = w(t) - Σ rate ∂E/∂w + momentum (w(t) - w(t-1)), summed over its rows.
 
-        x: (networks, N, width); targets: (N, classes); rates: (networks, 1, 1). Gives the outputs met on the way.
+        x: (networks, N, width); y and rates: (networks, N, 1). Gives the outputs met on the way.
         """
-        kernels = kernels_for(self.hidden, batch_size)
+        kernels = kernels_for(self.hidden, batches[0].size)
         state = self.hidden, self.output, self.hidden_move, self.output_move
-        hidden, output, hidden_move, output_move = map(kernels.view, state)
-        batches = [kernels.batches(kernels.view(rows), batch_size) for rows in (x, targets)]
-        full, last = (kernels.view(rates / size) for size in (batch_size, (len(targets) - 1) % batch_size + 1))
-        met = []
+        everyone = [kernels.view(part) for part in state]
+        targets = x.new_zeros((*x.shape[:2], self.classes)).scatter_(2, y, rates)
+        sizes, met = [batch.size for batch in batches], []
+        split = (kernels.batches(kernels.view(rows), sizes) for rows in (x, targets, rates))
         with kernels.running():
-            for inputs, wanted, rate in zip(*batches, [full] * (len(batches[0]) - 1) + [last], strict=True):
+            for (_, count), inputs, wanted, rate in zip(batches, *split, strict=True):
+                hidden, output, hidden_move, output_move = everyone
                 activations, answers = self._forward(kernels, inputs, hidden, output)
-                # Linear outputs with squared error, and softmax with cross-entropy, have the same delta.
-                delta = wanted - answers
-                delta *= rate
-                hidden_delta = kernels.back_through_sigmoid(delta, output, activations)
-                output += kernels.accumulate(output_move, momentum, activations, delta)
-                hidden += kernels.accumulate(hidden_move, momentum, inputs, hidden_delta)
                 met.append(answers)
+                # Linear outputs with squared error, and softmax with cross-entropy, have the same delta.
+                delta = kernels.delta(wanted, answers, rate)
+                if count < len(x):
+                    inputs, activations, delta = inputs[:count], activations[:count], delta[:count]
+                    hidden, output, hidden_move, output_move = (part[:count] for part in everyone)
+                hidden_delta = kernels.back_through_sigmoid(delta, output, activations)
+                kernels.accumulate(output_move, momentum, activations, delta)
+                kernels.accumulate(hidden_move, momentum, inputs, hidden_delta)
+                kernels.add((hidden, output), (hidden_move, output_move))
         return kernels.joined(met)
-
-    def losses(self, output: Tensor, own: Tensor, targets: Tensor) -> Tensor:
-        """Each network's error, summed over the samples. `own` is each sample's output for its own class."""
-        if self.softmax:
-            return -own.clamp(min=torch.finfo(output.dtype).tiny).log().sum(1)
-        return (output - targets).square().sum((1, 2)) / 2
 
     def drop_momentum(self, which: Tensor) -> None:
         """`which` is a (networks, 1, 1) mask."""

@@ -7,6 +7,7 @@ a CPU is faster through NumPy, which works on the same memory without waking oth
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,8 @@ class TorchKernels:
         return x
 
     @staticmethod
-    def batches(x: Any, size: int) -> Any:
-        return x.split(size, dim=-2)
+    def batches(x: Any, sizes: list[int]) -> Any:
+        return x.split(sizes, dim=-2)
 
     @staticmethod
     def joined(outputs: list[Any]) -> Tensor:
@@ -46,13 +47,20 @@ class TorchKernels:
         return x.softmax(2)
 
     @staticmethod
+    def delta(wanted: Any, answers: Any, rate: Any) -> Any:
+        """`wanted` is already multiplied by the rate."""
+        return torch.addcmul(wanted, answers, rate, value=-1)
+
+    @staticmethod
     def back_through_sigmoid(delta: Any, weights: Any, activations: Any) -> Any:
         return torch.ops.aten.sigmoid_backward.default(torch.bmm(delta, weights.mT), activations)
 
     @staticmethod
-    def accumulate(move: Any, momentum: float, inputs: Any, delta: Any) -> Any:
+    def accumulate(move: Any, momentum: float, inputs: Any, delta: Any) -> None:
         """move = momentum * move + inputsᵀ delta"""
-        return move.baddbmm_(inputs.mT, delta, beta=momentum)
+        move.baddbmm_(inputs.mT, delta, beta=momentum)
+
+    add: Any = staticmethod(torch._foreach_add_)  # one launch for both layers
 
 
 class NumPyKernels(TorchKernels):
@@ -68,8 +76,8 @@ class NumPyKernels(TorchKernels):
         return (x[0] if x.dim() == 3 else x).numpy()
 
     @staticmethod
-    def batches(x: Any, size: int) -> Any:
-        return [x[start : start + size] for start in range(0, len(x), size)]
+    def batches(x: Any, sizes: list[int]) -> Any:
+        return [x[start:end] for start, end in pairwise([0, *accumulate(sizes)])]
 
     @staticmethod
     def joined(outputs: list[Any]) -> Tensor:
@@ -93,6 +101,11 @@ class NumPyKernels(TorchKernels):
         return x
 
     @staticmethod
+    def delta(wanted: Any, answers: Any, rate: Any) -> Any:
+        wanted -= answers * rate
+        return wanted
+
+    @staticmethod
     def back_through_sigmoid(delta: Any, weights: Any, activations: Any) -> Any:
         slopes = 1 - activations
         slopes *= activations
@@ -100,10 +113,14 @@ class NumPyKernels(TorchKernels):
         return slopes
 
     @staticmethod
-    def accumulate(move: Any, momentum: float, inputs: Any, delta: Any) -> Any:
+    def accumulate(move: Any, momentum: float, inputs: Any, delta: Any) -> None:
         move *= momentum
         move += inputs.T @ delta
-        return move
+
+    @staticmethod
+    def add(layers: Any, moves: Any) -> None:
+        for weights, move in zip(layers, moves, strict=True):
+            weights += move
 
 
 def kernels_for(weights: Tensor, batch_size: int) -> type[TorchKernels]:

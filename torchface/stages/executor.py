@@ -1,12 +1,13 @@
 """Driving stages: in batches, on floats, and through folds. Stages themselves know nothing of these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
 
+from torchface.errors import UserError, attempt
 from torchface.ops.streams import Rows, held_if_small, map_batches, map_rows
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.inputs import as_tensor, to_float, training_labels
@@ -98,11 +99,23 @@ def fit(stage: Stage, data: FeatureSet, in_fold: bool = False) -> FeatureSet:
     return pass_on(stage, data)
 
 
-def refitted(stage: AnyStage, fold: FeatureSet) -> AnyStage:
-    """A copy of a fitted stage that knows only a part of its training set. The stage stays as it is."""
+def refitted(stage: AnyStage, fold: FeatureSet) -> tuple[AnyStage, FeatureSet]:
+    """A copy of a fitted stage that knows only a part of its training set, and what it passes on."""
     twin = unfitted(stage, clamp_to_data=True, in_fold=True)
-    fit(twin, fold, in_fold=True)
-    return twin
+    return twin, fit(twin, fold, in_fold=True)
+
+
+def refitted_together(first: Stage, last: Stage, folds: Sequence[FeatureSet]) -> list[tuple[Stage, Stage] | UserError]:
+    """For each fold, copies of two stages in sequence, or why there are none. The last ones are fitted by one call."""
+    starts = [attempt(refitted, first, fold) for fold in folds]
+    ends = [unfitted(last, clamp_to_data=True, in_fold=True) for _ in folds]
+    errors = [start if isinstance(start, UserError) else None for start in starts]
+    sound = {index: start for index, start in enumerate(starts) if not isinstance(start, UserError)}
+    if _is_fitted_anew(last, in_fold=True):
+        failures = last.fit_together([ends[index] for index in sound], [data for _, data in sound.values()])
+        for index, failure in zip(sound, failures, strict=True):
+            errors[index] = failure
+    return [error or (sound[index][0], ends[index]) for index, error in enumerate(errors)]
 
 
 def unfitted(stage: AnyStage, clamp_to_data: bool = False, in_fold: bool = False) -> AnyStage:
