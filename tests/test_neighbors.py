@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 
 import torchface
+from tests.pretend_device import PRETEND, PretendDevice
 from torchface import KNN, Farthest, RBFNetwork, UserError
 from torchface.ops import neighbors, screening
 from torchface.ops.products import has_fast_int8
@@ -45,15 +46,47 @@ def galleries():
     yield "two far clusters", plain + 1e4 * (torch.arange(9001) % 2)[:, None]
 
 
-@pytest.mark.parametrize("gallery", [pytest.param(gallery, id=name) for name, gallery in galleries()])
+GALLERIES = pytest.mark.parametrize("gallery", [pytest.param(gallery, id=name) for name, gallery in galleries()])
+
+
+def probing(gallery):
+    """Queries on, between and far from the rows, and their true distances to all of them."""
+    queries = torch.cat([gallery[:60], (gallery[60:120] + gallery[-60:]) / 2, gallery[:8] * 30])
+    return queries, torch.cdist(queries.double(), gallery.double(), compute_mode="donot_use_mm_for_euclid_dist").float()
+
+
+@GALLERIES
 def test_screening_equals_a_full_search(gallery, monkeypatch):
     monkeypatch.setattr(neighbors, "SCREEN_ROWS", 5000)
-    queries = torch.cat([gallery[:60], (gallery[60:120] + gallery[-60:]) / 2, gallery[:8] * 30])
-    exact = torch.cdist(queries.double(), gallery.double(), compute_mode="donot_use_mm_for_euclid_dist").float()
+    queries, exact = probing(gallery)
     expected = exact.sort(dim=1, stable=True)
     distances, indices = KNN(4).fit(gallery, torch.arange(len(gallery))).neighbors(queries)
     torch.testing.assert_close(distances, expected.values[:, :4], rtol=1e-6, atol=0)
     assert torch.equal(indices, expected.indices[:, :4])
+
+
+@GALLERIES
+def test_a_shortlist_on_another_device_equals_a_full_search(gallery, monkeypatch):
+    monkeypatch.setattr(neighbors, "_tile_rows", lambda *_: (50, 1499))
+    queries, exact = probing(gallery := gallery[:3000])
+    with PretendDevice():
+        indices = neighbors.nearest(queries.to(PRETEND), gallery.to(PRETEND), 4)[1].cpu()
+    assert torch.equal(indices, exact.argsort(dim=1, stable=True)[:, :4])
+
+
+@GALLERIES
+def test_scores_are_exact_for_the_best_two_classes_and_close_for_the_rest(gallery, monkeypatch):
+    monkeypatch.setattr(neighbors, "SCREEN_ROWS", 5000)
+    queries, exact = probing(gallery)
+    sizes = torch.arange(len(gallery)).pow(0.6).long()  # classes of 1 to 60 rows
+    labels = sizes[torch.randperm(len(gallery), generator=torch.Generator().manual_seed(0))]
+    scores = KNN().fit(gallery, labels)(queries)
+    expected = -torch.full_like(scores, torch.inf).scatter_reduce(1, labels.expand_as(exact), exact, "amin")
+    assert torch.equal(expected.gather(1, scores.argmax(1, keepdim=True)), expected.amax(1, keepdim=True))
+    # Where the screen gives up, a float64 product leaves equal rows this far apart.
+    floor = 1e-7 * float(gallery.std(0).norm())
+    torch.testing.assert_close(scores.topk(2).values, expected.topk(2).values, rtol=2e-7, atol=floor)
+    torch.testing.assert_close(scores, expected, rtol=1e-3, atol=floor)
 
 
 @pytest.mark.parametrize("int8", [False, True])

@@ -89,7 +89,8 @@ class KNN(GalleryClassifier):
 
     def forward(self, x: Tensor) -> Tensor:
         queries = self._prepared(x).detach()
-        by_class = class_distances(queries, self.gallery, self.columns, len(self.classes), self._p)
+        # The winner is among the k nearest classes, and the runner-up among the k + 1.
+        by_class = class_distances(queries, self.gallery, self.columns, len(self.classes), self._p, exact=self.k + 1)
         scores = float(self.metric == "cosine") - self._in_metric(by_class)
         if self.k == 1:
             return scores

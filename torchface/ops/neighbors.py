@@ -1,17 +1,24 @@
 """Exact nearest neighbours in bounded memory. Equal distances are ordered by index, on every device."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import torch
 from torch import Tensor
 
+from torchface.ops.class_screening import ClassScreen
 from torchface.ops.devices import rows_per_tile, tile_elements
+from torchface.ops.precision import full_precision
+from torchface.ops.products import inner
+from torchface.ops.rough_squares import RoughSquares, can_be_rough, exact_distances
 from torchface.ops.screening import SCREEN_ROWS, Screens, worth_screening
 
 Neighbors = tuple[Tensor, Tensor]  # distances and indices, both (Q, k), nearest first
 
 # Up to this many queries, taking differences is cheaper than preparing a product.
 FEW_QUERIES = 2
+# How many more than k a shortlist holds, in case rounding has put the nearest out of order.
+SPARE = 8
 # An exported graph takes differences from this many of the gallery's numbers at once, in no more steps than this.
 EXPORTED_TILE, MAX_EXPORTED_TILES = 1 << 17, 64
 
@@ -91,10 +98,37 @@ def nearest_by_cdist(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Ne
     return _stack([_merge(search(block), k) for block in queries.split(query_rows)])
 
 
+def nearest_by_shortlist(queries: Tensor, gallery: Tensor, k: int) -> Neighbors:
+    """A GPU's path, as most are 64 times slower in float64: float32 products pick a few rows to measure exactly."""
+    query_rows, gallery_rows = _tile_rows(queries, gallery)
+
+    def search(tile: Tensor, k: int) -> Neighbors:
+        rough = RoughSquares(tile)
+        probes, length = rough.probes(queries), min(k + SPARE, len(tile))
+        blocks = probes.split(query_rows)
+        squares, listed = _stack([inner(block, rough.rows).topk(length, dim=1, largest=False) for block in blocks])
+        is_sure = (squares[:, -1] > rough.reach(squares[:, k - 1], probes[:, -1])) & squares[:, -1].isfinite()
+        if length < len(tile) and len(unsure := (~is_sure).nonzero()[:, 0]):
+            listed[unsure] = nearest_by_cdist(queries[unsure], tile, length)[1]
+        listed = listed.sort(dim=1).values
+        best, places = smallest(exact_distances(queries, tile, listed), k)
+        return best, listed.gather(1, places)
+
+    tiles = enumerate(gallery.split(gallery_rows))
+    return _merge(((number * gallery_rows, search(tile, min(k, len(tile)))) for number, tile in tiles), k)
+
+
+def _suits_a_gpus_products(queries: Tensor, gallery: Tensor) -> bool:
+    return not gallery.is_cpu and len(queries) > FEW_QUERIES and can_be_rough(gallery)
+
+
+@full_precision
 def nearest(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Neighbors:
     """The k nearest gallery rows to each query, by the fastest exact path."""
     if torch.compiler.is_exporting():
         return smallest(distances(queries, gallery, p), min(k, len(gallery)))
+    if p == 2 and _suits_a_gpus_products(queries, gallery):
+        return nearest_by_shortlist(queries, gallery, k)
     if p != 2 or not worth_screening(queries, gallery, k):
         return nearest_by_cdist(queries, gallery, k, p)
 
@@ -110,18 +144,34 @@ def nearest(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Neighbors:
 
 
 def distances_to(queries: Tensor, gallery: Tensor, indices: Tensor, p: int = 2) -> Tensor:
-    """The distances to the (Q, k) chosen rows, from differences: a product leaves equal rows a little apart."""
-    step = rows_per_tile(4 * indices.shape[1] * gallery.shape[1], gallery.device)
-    pairs = zip(queries.split(step), indices.split(step), strict=True)
-    parts = [torch.linalg.vector_norm(gallery[chosen].double() - block[:, None], p, dim=2) for block, chosen in pairs]
-    return torch.cat(parts).cummax(1).values.to(queries.dtype)
+    """The exact distances to the (Q, k) rows that `nearest` chose, never falling."""
+    return exact_distances(queries, gallery, indices, p).cummax(1).values
 
 
-def class_distances(queries: Tensor, gallery: Tensor, labels: Tensor, classes: int, p: int = 2) -> Tensor:
-    """The distance from each query to the nearest member of each class: (Q, classes)."""
-    result = queries.new_full((queries.shape[0], classes), torch.inf)
+def class_distances(queries: Tensor, gallery: Tensor, labels: Tensor, classes: int, p: int, exact: int) -> Tensor:
+    """The distance from each query to the nearest member of each class: (Q, classes).
+
+    The `exact` least of each row are true to the last place. The others may carry the rounding of a float32 product.
+    """
     if torch.compiler.is_exporting():
+        result = queries.new_full((queries.shape[0], classes), torch.inf)
         return result.scatter_reduce(1, labels.expand(queries.shape[0], -1), distances(queries, gallery, p), "amin")
+    pays = _suits_a_gpus_products(queries, gallery) or (worth_screening(queries, gallery, 1) and can_be_rough(gallery))
+    if p != 2 or not pays:
+        return _class_distances_by_cdist(queries, gallery, labels, classes, p)
+
+    def search(part: Tensor, own_labels: Tensor) -> Tensor:
+        screen, result = ClassScreen(part, own_labels), queries.new_empty((len(queries), classes))
+        for block, out in zip(queries.split(screen.query_rows), result.split(screen.query_rows), strict=True):
+            if not screen.search(block, exact, out):
+                out.copy_(_class_distances_by_cdist(block, part, own_labels, classes, p))
+        return result
+
+    return reduce(torch.minimum, map(search, gallery.split(SCREEN_ROWS), labels.split(SCREEN_ROWS)))
+
+
+def _class_distances_by_cdist(queries: Tensor, gallery: Tensor, labels: Tensor, classes: int, p: int) -> Tensor:
+    result = queries.new_full((len(queries), classes), torch.inf)
     query_rows, gallery_rows = _tile_rows(queries, gallery)
     for tile, tile_labels in zip(gallery.split(gallery_rows), labels.split(gallery_rows), strict=True):
         for block, best in zip(queries.split(query_rows), result.split(query_rows), strict=True):

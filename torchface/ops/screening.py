@@ -12,13 +12,13 @@ from torch import Tensor
 
 from torchface.ops.devices import generator
 from torchface.ops.products import has_fast_int8, inner
+from torchface.ops.rough_squares import EPSILON
 
 GROUP = 16
 SCREEN_ROWS = 1 << 17  # gallery rows screened at once
 TILE_ROWS = 1024
 MAX_BOUNDS = 1 << 22  # groups times queries held at once
 INT8_MAX_WIDTH = 1024
-EPSILON = torch.finfo(torch.float32).eps
 
 
 def worth_screening(queries: Tensor, gallery: Tensor, k: int) -> bool:
