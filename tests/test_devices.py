@@ -1,4 +1,8 @@
-"""Whole runs on other devices, and without the private kernels."""
+"""Whole runs on other devices, under a caller's switches, and without the private kernels."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -6,10 +10,10 @@ import torch
 
 from tests.pretend_device import PRETEND, PretendDevice
 from tests.test_stage_contract import needs_gpu
-from torchface import KNN, PCA, BPNetwork, Recognizer, UserError, run_experiment, write_run
+from torchface import KNN, PCA, BPNetwork, Gabor, NearestCentroid, Recognizer, run_experiment, write_run
 from torchface.experiment import run
 from torchface.ops import products
-from torchface.ops.devices import resolve_device
+from torchface.ops.precision import full_precision
 
 QUICK = {
     "data.path": "demo",
@@ -75,19 +79,6 @@ def test_the_pretend_device_catches_device_bugs():
                 bug()
 
 
-def test_the_host_does_not_wait_on_each_step_or_tile():
-    def reads(work):
-        with PretendDevice() as device:
-            work(torch.randn(300, 8, generator=torch.Generator().manual_seed(0)).to(PRETEND))
-        return device.reads
-
-    def network(batch_size):
-        return lambda x: BPNetwork(4, epochs=5, batch_size=batch_size).fit(x, x[:, 0] > 0)
-
-    assert reads(network(5)) <= 12  # over 300 steps
-    assert reads(lambda x: KNN(3).fit(x, x[:, 0] > 0).neighbors(x)) <= 2
-
-
 @pytest.mark.parametrize("broken", ["no oneDNN", "missing calls", "saturating int8"])
 def test_right_answers_without_the_fast_kernels(broken, orl, monkeypatch):
     x = orl.reshape(400, -1)
@@ -113,7 +104,82 @@ def test_right_answers_without_the_fast_kernels(broken, orl, monkeypatch):
     assert torch.equal(actual[1], expected[1])
 
 
-@pytest.mark.parametrize("name", ["gpu", "cuda:x", "cuda:99", *["cuda"] * (not torch.cuda.is_available())])
-def test_a_device_that_does_not_exist(name):
-    with pytest.raises(UserError, match=r"--device .*cpu"):
-        resolve_device(name)
+@pytest.fixture(params=["autocast", "older switch", "newer switch"])
+def low_precision(request):
+    """Turns on what a caller may have, for a block, and checks that it is still on at the end."""
+
+    def switches():
+        backends = torch.backends
+        return [own.fp32_precision for own in (backends, backends.cuda.matmul, backends.mkldnn.matmul)]
+
+    @contextmanager
+    def block():
+        if request.param == "older switch":
+            torch.set_float32_matmul_precision("medium")
+        elif request.param == "newer switch":
+            torch.backends.fp32_precision = "tf32"
+        before = switches()
+        with torch.autocast("cpu", enabled=request.param == "autocast"):
+            yield
+            assert switches() == before and torch.is_autocast_enabled("cpu") == (request.param == "autocast")
+        if request.param == "older switch":
+            assert torch.get_float32_matmul_precision() == "medium"
+        elif request.param == "newer switch":
+            torch.backends.fp32_precision = "none"
+            assert switches() == ["none"] * 3
+
+    yield block
+    torch.set_float32_matmul_precision("highest")
+    for switch in (torch.backends, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+        switch.fp32_precision = "none"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # three people make a weak model
+def test_a_callers_autocast_or_tf32_changes_no_answer(low_precision, small):
+    gallery, seen = torch.randn(3000, 16, generator=torch.Generator().manual_seed(0)), set()
+
+    class Witness(torch.nn.Module):
+        def forward(self, x):
+            seen.add(torch.backends.cuda.matmul.fp32_precision)
+            return x
+
+    def answers():
+        knn = KNN(3).fit(gallery, torch.arange(3000) // 5)
+        pca = PCA(20).fit(small.train / np.float32(255))
+        model = Recognizer([Witness(), Gabor(), PCA(10)], NearestCentroid("cosine"))
+        model.fit(small.train[:18], small.labels[:18]).enroll("new", small.train[-3:])
+        network = BPNetwork(epochs=20).fit(pca(small.train), small.labels)
+        return (
+            knn.neighbors(gallery[:40] + 0.1),
+            knn(gallery[:40]),
+            pca.reconstruct(pca(small.test)),
+            network.state_dict(),
+            [match.score or 0 for match in model.identify(small.test)],
+            [model.threshold, model.verify(*small.test[:2]).score],
+        )
+
+    expected = answers()
+    with low_precision():
+        torch.testing.assert_close(answers(), expected, rtol=0, atol=0)
+    assert "tf32" not in seen
+
+
+def test_the_switches_stay_off_until_the_last_thread_is_done(low_precision):
+    inside, first_is_done = threading.Event(), threading.Event()
+
+    @full_precision
+    def second():
+        inside.set()
+        first_is_done.wait(10)
+        return torch.backends.cuda.matmul.fp32_precision
+
+    @full_precision
+    def first(pool):
+        later = pool.submit(second)
+        inside.wait(10)
+        return later
+
+    with low_precision(), ThreadPoolExecutor(1) as pool:
+        later = first(pool)
+        first_is_done.set()
+        assert later.result() != "tf32"

@@ -79,7 +79,8 @@ def _require_two(count: int) -> None:
 def _by_svd(x: Tensor) -> _Solution:
     _require_two(len(x))
     mean = x.double().mean(0)
-    _, singular, vectors = torch.linalg.svd(x - mean, full_matrices=False)
+    # CUDA's default driver iterates only to a tolerance, and loses the small singular values.
+    _, singular, vectors = torch.linalg.svd(x - mean, full_matrices=False, driver="gesvd" if x.is_cuda else None)
     spectrum = singular[: len(x) - 1].square() / (len(x) - 1)
     # SVD takes no products, so it resolves the square of their range, if the data does.
     rank_cut = 1e-26 if x.dtype == torch.float64 else RANK_CUT

@@ -5,28 +5,64 @@ import re
 import torch
 from torch import Tensor
 
-from torchface.errors import UserError
+from torchface.errors import UserError, counted, notify
+from torchface.ops.processes import own_gpu
+
+INSTALL_PAGE = "https://pytorch.org/get-started/locally"
 
 
 def resolve_device(name: str | torch.device = "auto") -> torch.device:
     name = str(name).strip().lower()
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
         raise UserError(f"There is no device {name!r}. Use --device auto, cpu, cuda or cuda:N.")
-    device = torch.device(name)
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise UserError("PyTorch finds no CUDA GPU on this machine. Use --device cpu.")
-    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
-        raise UserError(f"There is no {name}: the last GPU is cuda:{count - 1}. Use that, or --device cpu.")
-    return device
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    # Under torchrun, trying the first GPU would open it in every process.
+    device = own_gpu() if name in ("auto", "cuda") else torch.device(name)
+    if not (obstacle := _obstacle(device)):
+        return device
+    if name != "auto" or device.index is not None:  # the processes of a launch must all choose alike
+        raise UserError(f"{obstacle}, or use --device cpu.")
+    notify(f"The CPU is used. {obstacle}")
+    return torch.device("cpu")
+
+
+def _obstacle(gpu: torch.device) -> str | None:
+    """Why it cannot be used, and the remedy."""
+    if not torch.cuda.is_available():
+        if torch.backends.cuda.is_built():
+            return "PyTorch finds no CUDA GPU on this machine. If there is one, update its driver"
+        return f"This PyTorch, {torch.__version__}, is a CPU-only build. Install a CUDA build from {INSTALL_PAGE}"
+    if (gpu.index or 0) >= (count := torch.cuda.device_count()):
+        if gpu == own_gpu():
+            return f"There are more processes than the {counted(count, 'GPU')} here. Set --nproc-per-node {count}"
+        return f"There is no {gpu}: the last GPU is cuda:{count - 1}. Choose that"
+    try:
+        _try_a_kernel(gpu)
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        if "no kernel image" not in cause:
+            return f"PyTorch cannot run on {gpu} ({cause}). Check the card with nvidia-smi"
+        return (
+            f"This PyTorch, {torch.__version__}, was not built for the {torch.cuda.get_device_name(gpu)}. "
+            f"Install a build that supports that card from {INSTALL_PAGE}"
+        )
+    return None
+
+
+def _try_a_kernel(gpu: torch.device) -> None:
+    """A card that is too old or too new for the build counts as available, and fails only when it is first used."""
+    torch.ones(1, device=gpu).item()
 
 
 def upload(x: Tensor, device: torch.device) -> Tensor:
     """Moves `x` to `device`. From pinned memory, a copy to a GPU does not make the host wait."""
-    if device.type == "cuda" and x.device.type == "cpu":
-        return x.pin_memory().to(device, non_blocking=True)
-    return x.to(device)
+    if device.type != "cuda" or not x.is_cpu or x.requires_grad:
+        return x.to(device)
+    with torch.cuda.device(device):  # pinning opens the current GPU
+        # `pin_memory` keeps the strides, and so fails on an expanded tensor.
+        pinned = torch.empty_like(x, pin_memory=True).copy_(x)
+    return pinned.to(device, non_blocking=True)
 
 
 def tile_elements(device: torch.device) -> int:

@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from torchface.errors import UserError
+
 T = TypeVar("T")
 
 
@@ -21,14 +23,25 @@ def process_rank() -> int:
     return dist.get_rank() if process_count() > 1 else 0
 
 
+def _is_launched() -> bool:
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def own_gpu() -> torch.device:
+    """That of this process in a launch, and otherwise the current one."""
+    rank = os.environ.get("LOCAL_RANK") if _is_launched() else None
+    return torch.device("cuda" if rank is None else f"cuda:{rank}")
+
+
 @contextmanager
 def joined(device: torch.device) -> Iterator[torch.device]:
-    """Joins the launch's process group, if there is one, and gives this process its own device."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    """Joins the launch's process group, if there is one."""
+    if not _is_launched():
         yield device
         return
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        if device != own_gpu():
+            raise UserError("Each process needs a GPU of its own. Use --device cuda, with CUDA_VISIBLE_DEVICES.")
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
