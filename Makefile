@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEVICE ?= cuda
 
-.PHONY: demo test
+.PHONY: demo test gpu
 
 demo: .venv/.demo
 	$(BIN)/python train.py --config configs/orl_pca_bp.yaml
@@ -12,6 +13,9 @@ test: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -m pytest
+
+gpu: .venv/.dev
+	$(BIN)/python -m benchmarks gpu --device $(DEVICE)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

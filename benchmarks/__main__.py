@@ -5,12 +5,14 @@ from importlib.metadata import version
 
 import torch
 
+from torchface.errors import UserError
 from torchface.ops.devices import resolve_device
 
 SUITES = {
     "speed": "the headline rows, each beside its peers, with answers checked",
     "photo_speed": "the pretrained recipe on photos and video, beside OpenCV",
     "features": "time and peak memory of every feature, small and large, from Python and the command line",
+    "gpu": "the parity tests, then the CPU, a GPU and plain PyTorch side by side; on the CPU, a small rehearsal",
     "scale": "data larger than memory",
     "accuracy": "the ten protocols, for torchface and for the peers",
     "ablation": "the robust recipe with each part taken out",
@@ -29,7 +31,10 @@ parser.add_argument("suite", nargs="?", default="speed", choices=SUITES)
 parser.add_argument("--device", default="cpu")
 parser.add_argument("--only", default="", help="run only the rows whose names match this regular expression")
 arguments = parser.parse_args()
-device = resolve_device(arguments.device)
+try:
+    device = resolve_device(arguments.device)
+except UserError as error:
+    parser.exit(2, f"{error}\n")
 hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} CPU"
 packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "scikit-learn", "faiss-cpu"))
 print(f"{hardware}, {torch.get_num_threads()} threads; {packages}\n")
