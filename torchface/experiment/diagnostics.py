@@ -57,10 +57,6 @@ class Diagnostics:
                 self.probes[outcome] = int(which.sum()), shown
 
 
-def _thinned(data: FeatureSet, limit: int) -> FeatureSet:
-    return data.subset(np.arange(0, len(data), max(1, -(-len(data) // limit))))
-
-
 @torch.no_grad()
 def diagnose(
     model: Recognizer,
@@ -73,8 +69,8 @@ def diagnose(
     """With the grid's `tree` and the `specs` of the model's features, a stage can show its alternatives there."""
     if not len(probes):
         return Diagnostics()
-    probes = _thinned(probes, MAX_POINTS)
-    training = _thinned(gallery, MAX_AVERAGED) if len(gallery) else probes
+    probes = probes.thinned(MAX_POINTS)
+    training = gallery.thinned(MAX_AVERAGED) if len(gallery) else probes
     offered = [*_mean_face(collect(training.floats())), *_offered(model, probes, tree, specs)]
     found = Diagnostics([_on_cpu(own) for own in offered if show_faces or not isinstance(own, Pictures)])
     found.embedded_classes = probes.labels

@@ -85,16 +85,17 @@ class FaceDataset(Dataset[tuple[Any, int]]):
             return b""
 
     def read(self, indices: Sequence[int], preprocessor: Preprocessor | None = None) -> FaceBatch:
+        """The faces in these samples, with why any could not be read. `load` is the plainer form."""
         samples = [self.samples[index] for index in indices]
         return load_faces(samples, preprocessor or self.preprocessor, self.source.content, self.settings.cache)
 
     def load(self, indices: Sequence[int] | None = None) -> Tensor:
         """Many images at once, untransformed, as (N, C, H, W) uint8."""
         indices = range(len(self)) if indices is None else indices
-        reading = self.read(indices)
-        for place, reason in reading.damage.items():
+        batch = self.read(indices)
+        for place, reason in batch.damage.items():
             raise UserError(f"{self.samples[indices[place]].source} cannot be read: {reason}.")
-        return reading.pixels
+        return batch.pixels
 
     def __len__(self) -> int:
         return len(self.samples)
