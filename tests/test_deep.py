@@ -142,3 +142,11 @@ def test_fused_names_cropped_faces_from_one_photo_each(weights, orl):
     model = Recognizer.from_config("fused", "cpu").fit(orl[:6, 0], range(6))
     assert model.predict(orl[:6, 8]) == list(range(6))
     assert [match.name for match in model.identify(orl[30:36, 0])] == [None] * 6
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_one_person_under_two_names_does_not_shut_a_household_out(weights, orl, others):
+    faces, names = [*orl[0, :4], *orl[4, : 2 * others]], ["Ada", "Ada", "Addie", "Addie", *["Bo"] * 2 * others]
+    with pytest.warns(UserWarning, match="may be one person.*Ada and Addie"):
+        model = Recognizer.from_config("deep", "cpu").fit(faces, names)
+    assert model.threshold < 0.5 and model.identify(orl[0, 8])[0].name in ("Ada", "Addie")

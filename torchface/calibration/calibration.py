@@ -28,6 +28,9 @@ from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
 from torchface.stages.feature_set import FeatureSet
 
+# A rate at which no two strangers of even a large library would match.
+NEVER = 1e-8
+
 
 class Prior(NamedTuple):
     """How strangers score under one recipe, as it was measured beforehand. It is a floor under what the data shows."""
@@ -144,7 +147,10 @@ class Calibration(nn.Module):
         typical = float(np.median(own))
         enough = [count for count in (2, 3) if prior and people - people / count >= prior.settled_at]
         folds = min([self.settings.folds, *enough])
-        tails, pair_tails = held_out_tails(features, classifier, data, names, typical, folds)
+        beyond_doubt = (
+            max((tail.threshold(NEVER) for tail in prior.pair_tails), default=math.inf) if prior else math.inf
+        )
+        tails, pair_tails = held_out_tails(features, classifier, data, names, typical, folds, beyond_doubt)
         if (people == 1 and prior.lone_tails) if prior else are_too_few(tails, features):
             tails += synthetic_tails(features, classifier, collect(sample.x), typical)
         if not (prior and prior.pair_tails) and are_too_few(pair_tails, features):

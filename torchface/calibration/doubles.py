@@ -40,7 +40,11 @@ def _outliers(impostors: Ranking, genuine: float) -> set[Pair]:
     if not len(usual):
         return set()
     center = float(np.median(usual))
-    bar = max(center + OUTLIER * robust_spread(usual), (center + genuine) / 2)
+    return pairs_above(impostors, max(center + OUTLIER * robust_spread(usual), (center + genuine) / 2))
+
+
+def pairs_above(impostors: Ranking, bar: float) -> set[Pair]:
+    """The people of whom one has an image that scores this well for the other."""
     rows, places = np.nonzero(impostors.scores > bar)
     found = zip(impostors.owners[rows].tolist(), impostors.columns[rows, places].tolist(), strict=True)
     return {(min(pair), max(pair)) for pair in found}

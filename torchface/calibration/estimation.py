@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchface.calibration.doubles import Pair, best_impostor_scores, find_doubles
+from torchface.calibration.doubles import Pair, best_impostor_scores, find_doubles, pairs_above
 from torchface.calibration.held_out import ImpostorPairs, Ranking, image_folds, person_folds, rank_held_out
 from torchface.calibration.synthetic import synthetic_impostors
 from torchface.calibration.tail import ImpostorTail
@@ -28,11 +28,17 @@ COHORT, PAIRED_COHORT = 128, 16
 
 
 def held_out_tails(
-    features: Chain, classifier: Classifier, data: FeatureSet, names: Sequence[Any], typical: float, folds: int
+    features: Chain,
+    classifier: Classifier,
+    data: FeatureSet,
+    names: Sequence[Any],
+    typical: float,
+    folds: int,
+    beyond_doubt: float,
 ) -> tuple[list[ImpostorTail], list[ImpostorTail]]:
     """What the training set's people show as each other's impostors: against the gallery, and in pairs.
 
-    `typical` is a training image's usual score for its own class.
+    `typical` is a training image's usual score for its own class. No stranger scores `beyond_doubt`.
     """
     people, is_many = len(names), len(names) >= MIN_PEOPLE
     # Features that learn from people change too much without one of only a few. Others score just as they will in use.
@@ -45,7 +51,8 @@ def held_out_tails(
         raise found[0]
     (strangers, pairs), (members, _) = ((None, None) if isinstance(own, UserError) else own for own in found)
 
-    if doubles := find_doubles(strangers, members, typical) if people > 2 else set():
+    doubles = find_doubles(strangers, members, typical) if people > 2 else set()
+    if doubles := doubles | (pairs_above(strangers, beyond_doubt) if strangers else set()):
         notify(
             "These names may be one person, or hold each other's photos, so the threshold ignores their likeness",
             (f"{names[a]} and {names[b]}" for a, b in sorted(doubles)),
