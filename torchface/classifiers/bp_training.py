@@ -61,6 +61,9 @@ class _Training:
         self.x, self.y = stack.pad(inputs), pad_sequence(list(labels), batch_first=True)
         self.counts = [len(y) for y in labels]
         self.rows = self.counts[0]
+        # On a CPU, larger temporaries would be given back to the system, and paged in again, at every turn.
+        spread = 3 if self.x.is_cpu else 1
+        self.rows_at_once = rows_per_tile(spread * len(inputs) * (stack.classes + stack.width), self.x.device)
         self.active = torch.ones_like(rates, dtype=torch.bool)
         self.batch_size = size = min(self.rows, (not schedule.vogl and schedule.batch_size) or self.rows)
         self.batches = [
@@ -81,14 +84,12 @@ class _Training:
         """Small epochs are prepared and summed up together, unless something is to be done between them."""
         if self.schedule.vogl or self.schedule.noise or self.schedule.tolerance is not None:
             return 1
-        room = rows_per_tile(self.y.numel() * (self.stack.classes + self.stack.width), self.x.device)
-        return max(
-            count for count in range(1, 1 + min(room, EPOCHS_BETWEEN_CHECKS)) if EPOCHS_BETWEEN_CHECKS % count == 0
-        )
+        room = min(max(1, self.rows_at_once // (len(self.batches) * self.batch_size)), EPOCHS_BETWEEN_CHECKS)
+        return max(count for count in range(1, 1 + room) if EPOCHS_BETWEEN_CHECKS % count == 0)
 
     def _spans(self) -> Iterator[tuple[slice, list[Batch]]]:
         """Places in an epoch, for many batches at once, but not for so many as to fill the memory."""
-        step = max(1, 4 * rows_per_tile(self.stack.classes + self.stack.width, self.x.device) // self.batch_size)
+        step = max(1, self.rows_at_once // self.batch_size)
         for first in range(0, len(self.batches), step):
             yield slice(first * self.batch_size, (first + step) * self.batch_size), self.batches[first : first + step]
 
