@@ -58,12 +58,12 @@ def saved(tmp_path_factory):
 
 
 def test_foreign_and_newer_files(tmp_path):
-    path = tmp_path / "model.safetensors"
+    path, newer = tmp_path / "model.safetensors", {"format": "torchface", "format_version": "3"}
     for write, message in [
         (lambda: None, "There is no model"),
         (lambda: torch.save({}, path), "not a torchface model"),
         (lambda: save_file({"weight": torch.ones(1)}, path), "safetensors file, but not a torchface model"),
-        (lambda: save_file({}, path, {"format": "torchface", "format_version": "3"}), "format 3, newer .* Upgrade"),
+        (lambda: save_file({"weight": torch.ones(1)}, path, newer), "format 3, newer .* Upgrade"),
     ]:
         write()
         with pytest.raises(UserError, match=message):
@@ -88,7 +88,8 @@ def test_a_changed_header_gives_a_working_model_or_a_message(saved, data):
     try:
         model = Recognizer.load(saved.with_name("changed"))
     except UserError as error:
-        assert "changed" in str(error)
+        # A stage whose name has changed cannot be told from a user's own.
+        assert "changed" in str(error) or "whose code is not saved" in str(error)
     else:
         assert len(model.identify(generated_faces(3, 1)[0])) == 3
 
