@@ -96,7 +96,7 @@ def works(small):
         yield f"5 neighbours, {queries:,} in {count:,} x 128", partial(neighbours, queries=queries, count=count)
     count, epochs = (200, 5) if small else (700, 100)
     yield f"BP 150-200-100, {count} samples", partial(network, count=count, epochs=epochs)
-    few = {"data.people": 3, "pca.components": 10, "grid": None} if small else {}
+    few = {"data.people": 3, "image.size": [14, 12], "pca.components": 10, "grid": None} if small else {}
     for config in ("ar_pca_knn", "ar_pca_bp"):
         yield f"`{config}` on the demo faces", partial(experiment, config=config, overrides=few)
     yield "`robust`: fit and identify the demo faces", partial(robust, people=2 if small else 40)
