@@ -46,8 +46,12 @@ class OpenCVPeer:
 
     def __init__(self, threshold: float = 0.9, shrink: int = 1, draft: bool = False) -> None:
         self.shrink, self.draft = shrink, draft
-        self.detector = cv2.FaceDetectorYN.create(str(fetch(YUNET)), "", (320, 320), threshold)
         with tempfile.TemporaryDirectory() as folder:
+            try:
+                self.detector = cv2.FaceDetectorYN.create(str(fetch(YUNET)), "", (320, 320), threshold)
+            except cv2.error:  # OpenCV 4.10 cannot read weights that are quantised in blocks
+                (graph := Path(folder, "yunet.onnx")).write_bytes(float32_graph(fetch(YUNET)))
+                self.detector = cv2.FaceDetectorYN.create(str(graph), "", (320, 320), threshold)
             (graph := Path(folder, "sface.onnx")).write_bytes(float32_graph(fetch(SFACE)))
             self.recognizer = cv2.FaceRecognizerSF.create(str(graph), "")
 

@@ -6,6 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub.constants
+import huggingface_hub.file_download
 import numpy as np
 import onnxruntime
 import pytest
@@ -57,6 +58,7 @@ def hub(monkeypatch, tmp_path):
         "HF_HUB_DISABLE_TELEMETRY": True,
     }.items():
         monkeypatch.setattr(huggingface_hub.constants, name, value)
+        monkeypatch.setattr(huggingface_hub.file_download, name, value, raising=False)  # older clients keep copies
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("TORCHFACE_WEIGHTS", raising=False)
     yield server
