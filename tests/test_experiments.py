@@ -96,7 +96,7 @@ def test_leave_one_out_agrees_with_scikit_learn():
     )
     dataset = FaceDataset("demo", people=8, per_person=3, size=(4, 3))
     expected = cross_val_score(
-        KNeighborsClassifier(1), dataset.load().flatten(1).double(), dataset.targets, cv=LeaveOneOut()
+        KNeighborsClassifier(1), dataset.load().flatten(1).double().numpy(), dataset.targets, cv=LeaveOneOut()
     )
     assert result.split_accuracies == expected.tolist() and result.spread == pytest.approx(expected.std(ddof=1))
     assert (result.accuracy_kind, result.train_count) == ("mean over splits", 24)
