@@ -26,7 +26,7 @@ _SFACE_HOUSEHOLD = _normal(0.21, 0.09, gallery=1_000_000)
 PRIORS = {
     "3c42650d2f3f": Prior([_normal(0, 0.044)], lone_tails=[_LONE], settled_at=50),  # robust
     "46e192136f06": Prior([_normal(0, 0.032)], lone_tails=[_LONE]),  # photos
-    "e4f74aa40478": Prior([_normal(0, 0.044)], lone_tails=[_LONE]),  # fused
+    "8d2156b09a4e": Prior([_normal(0, 0.044)], lone_tails=[_LONE]),  # fused
     "9b2672da8577": Prior([_SFACE, _SFACE_HOUSEHOLD], pair_tails=[_SFACE]),  # deep
 }
 
