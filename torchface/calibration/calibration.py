@@ -13,6 +13,7 @@ from torchface.calibration.estimation import (
     MIN_PEOPLE,
     are_too_few,
     held_out_tails,
+    is_pretrained,
     synthetic_pair_tails,
     synthetic_tails,
 )
@@ -177,8 +178,9 @@ class Calibration(nn.Module):
         if self.gate.weight.numel() and not self.after_detector:
             allowance.gate_leniency = max(allowance.gate_leniency, self.gate.shortfall(pixels))
         # Features that were fitted to some people make all others look alike, so a newcomer draws strangers.
-        # A recipe with a prior was measured with enrolment too.
-        if self.state.tails and not self.state.has_prior:
+        # A prior allows for that once there are many people, or where a pretrained network does the telling.
+        is_covered = self.state.has_prior and (self.state.trained_on >= MIN_PEOPLE or is_pretrained(features))
+        if self.state.tails and not is_covered:
             typical = float(classifier(features(pixels))[:, column].median())
             allowance.tails += synthetic_tails(features, classifier, pixels, typical, column)
 

@@ -88,8 +88,12 @@ def _tails(scores: np.ndarray, typical: float, gallery: int, impostors: int) -> 
 def are_too_few(tails: Sequence[ImpostorTail], features: Chain) -> bool:
     """Whether the real people behind these tails need made-up ones beside them."""
     # A pretrained network sees through a bent face, and would hold real people to the score of their own photos.
-    is_pretrained = any(isinstance(part, Frozen | PretrainedNetwork) for part in features.modules())
-    return max((tail.impostors or 0 for tail in tails), default=0) < (MIN_PEOPLE if is_pretrained else AMPLE_PEOPLE)
+    enough = MIN_PEOPLE if is_pretrained(features) else AMPLE_PEOPLE
+    return max((tail.impostors or 0 for tail in tails), default=0) < enough
+
+
+def is_pretrained(features: Chain) -> bool:
+    return any(isinstance(part, Frozen | PretrainedNetwork) for part in features.modules())
 
 
 @torch.no_grad()
