@@ -44,6 +44,14 @@ class Prior(NamedTuple):
     # do, if each keeps that many.
     settled_at: float = math.inf
 
+    def folds(self, people: int, most: int) -> int:
+        return min([most, *(count for count in (2, 3) if people - people / count >= self.settled_at)])
+
+    @property
+    def beyond_doubt(self) -> float:
+        """A score that two faces reach only if they are one person's."""
+        return max((tail.threshold(NEVER) for tail in self.pair_tails), default=math.inf)
+
 
 class Allowance(Section):
     """What enrolling one person changed. It goes when they are forgotten."""
@@ -146,11 +154,8 @@ class Calibration(nn.Module):
 
         own = collect(executor.transform(Chain([*features, classifier]), sample).x).amax(1).cpu().numpy()
         typical = float(np.median(own))
-        enough = [count for count in (2, 3) if prior and people - people / count >= prior.settled_at]
-        folds = min([self.settings.folds, *enough])
-        beyond_doubt = (
-            max((tail.threshold(NEVER) for tail in prior.pair_tails), default=math.inf) if prior else math.inf
-        )
+        folds = prior.folds(people, self.settings.folds) if prior else self.settings.folds
+        beyond_doubt = prior.beyond_doubt if prior else math.inf
         tails, pair_tails = held_out_tails(features, classifier, data, names, typical, folds, beyond_doubt)
         if (people == 1 and prior.lone_tails) if prior else are_too_few(tails, features):
             tails += synthetic_tails(features, classifier, collect(sample.x), typical)
