@@ -1,7 +1,7 @@
 import argparse
 import platform
 from importlib import import_module
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 import torch
 
@@ -36,6 +36,7 @@ try:
 except UserError as error:
     parser.exit(2, f"{error}\n")
 hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} CPU"
-packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "scikit-learn", "faiss-cpu"))
+installed = (found for name in ("torch", "scikit-learn", "faiss-cpu") for found in distributions(name=name))
+packages = ", ".join(f"{found.name} {found.version}" for found in installed)
 print(f"{hardware}, {torch.get_num_threads()} threads; {packages}\n")
 import_module(f"benchmarks.{arguments.suite}").main(device, arguments.only)

@@ -10,11 +10,24 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import yaml
 from PIL import Image
 
 from benchmarks import inputs
 from benchmarks.harness import duration, header, megabytes, row, timed, watched, watched_python
-from torchface import ICA, LDA, PCA, FaceDataset, RBFNetwork, Recognizer, evaluate, run_experiment, write_run
+from torchface import (
+    ICA,
+    KNN,
+    LDA,
+    PCA,
+    FaceDataset,
+    RBFNetwork,
+    Recognizer,
+    compare,
+    evaluate,
+    run_experiment,
+    write_run,
+)
 from torchface.data.images.loading import load_faces
 
 SIZE, EACH = (45, 38), 9
@@ -115,9 +128,29 @@ class Case:
         model = run_experiment(*self.config()).model
         return lambda: evaluate(model), None
 
+    def comparison(self):
+        protocol = {"data": {"path": str(self.folder)}, "split": {"train_per_person": 3, "repeats": 3}}
+        return {"methods": {name: name for name in ("eigenfaces", "fisherfaces")}, "protocols": {"faces": protocol}}
+
+    def compare(self):
+        return lambda: compare(self.comparison(), self.device), None
+
+    def estimator(self):
+        from sklearn import decomposition, neighbors, pipeline
+
+        from torchface.sklearn import as_estimator
+
+        peer = pipeline.make_pipeline(decomposition.PCA(90), neighbors.KNeighborsClassifier(1))
+        models = as_estimator([PCA(90), KNN()]), peer
+        return (lambda model=model: model.fit(self.rows, self.labels).predict(self.rows) for model in models)
+
+    def embed_photos(self):
+        model, files = Recognizer.from_config("deep", self.device), sorted((self.scratch / "album").rglob("*.jpg"))
+        return lambda: model.embed(files), None
+
 
 FEATURES = """loading lda ica rbf robust_fit_and_predict robust_fit_with_calibration identify enroll_and_forget
-save_and_load detection experiment report evaluate"""
+save_and_load detection experiment report evaluate compare estimator embed_photos"""
 
 
 def measure(name, people, scratch, device):
@@ -136,72 +169,38 @@ def measure(name, people, scratch, device):
 
 
 def commands(scratch, device):
-    faces, run, out = scratch / "faces", scratch / "run", ("--out", scratch / "out", "--overwrite")
-    on = "--device", device
-    return {
-        "train --config ar_pca_knn": [
-            "train",
-            "--config",
-            "ar_pca_knn",
-            "--set",
-            "data={}",
-            "--data",
-            faces,
-            *out,
-            *on,
-        ],
-        "train --config ar_pca_lda": [
-            "train",
-            "--config",
-            "ar_pca_lda",
-            "--set",
-            "data={}",
-            "--data",
-            faces,
-            *out,
-            *on,
-        ],
-        "train --config ar_pca_rbf": [
-            "train",
-            "--config",
-            "ar_pca_rbf",
-            "--set",
-            "data={}",
-            "--data",
-            faces,
-            *out,
-            *on,
-        ],
-        "train --config ar_ica_knn": [
-            "train",
-            "--config",
-            "ar_ica_knn",
-            "--set",
-            "data={}",
-            "--data",
-            faces,
-            *out,
-            *on,
-        ],
-        "train --config robust": [
-            "train",
-            "--config",
-            "robust",
-            "--set",
-            "split={test: 1-3}",
-            "--data",
-            faces,
-            "--out",
-            run,
-            *on,
-        ],
+    faces, photos, run, home = (scratch / name for name in ("faces", "album", "run", "home"))
+    on, first = ("--device", device), sorted(photos.rglob("*.jpg"))[:2]
+    out = "--out", scratch / "out", "--overwrite", *on
+    classics = {
+        f"train --config {name}": ["train", "--config", name, "--set", "data={}", "--data", faces, *out]
+        for name in ("ar_pca_knn", "ar_pca_bp", "ar_pca_lda", "ar_pca_rbf", "ar_ica_knn")
+    }
+    split = "--set", "split={test: 1-3}"
+    return classics | {
+        "train --config robust": ["train", "--config", "robust", *split, "--data", faces, "--out", run, *on],
         "evaluate": ["evaluate", "--model", run, "--out", scratch / "evaluation", *on],
         "identify": ["identify", "--model", run, faces, *on],
         "enroll": ["enroll", "--model", run, "new", faces / "p0", *on],
         "forget": ["forget", "--model", run, "new"],
+        "export": ["export", "--model", run, scratch / "model.onnx"],
         "check": ["check", faces, "--out", scratch / "check"],
         "pca": ["pca", scratch / "table.csv", "--components", 10, "--out", scratch / "pca", *on],
+        "compare": ["compare", "--config", scratch / "comparison.yaml", "--out", scratch / "table", *on],
+        "train --config deep": ["train", "--config", "deep", "--data", photos, "--out", home, *on],
+        "identify, with deep": ["identify", "--model", home, photos, *on],
+        "verify": ["verify", *first, *on],
+        "cluster": ["cluster", photos, "--out", scratch / "groups", *on],
     }
+
+
+def write_inputs(case):
+    """The album has a ninth as many photos as there are faces: five of each person."""
+    inputs.write_folders(case.folder, case.images, case.labels)
+    np.savetxt(case.scratch / "table.csv", case.rows[:, ::9] / 7, "%.3f", ",")
+    (case.scratch / "comparison.yaml").write_text(yaml.safe_dump(case.comparison()))
+    portraits, labels = inputs.people(case.people // 5, 5, (112, 92), "orl")
+    inputs.write_folders(case.scratch / "album", np.pad(portraits, ((0, 0), (70, 70), (80, 80)), "edge"), labels, "jpg")
 
 
 def main(device, only):
@@ -209,9 +208,7 @@ def main(device, only):
         os.environ["TORCHFACE_CACHE"] = folder
         scratches = [Path(folder, str(people)) for people in PEOPLE]
         for people, scratch in zip(PEOPLE, scratches, strict=True):
-            case = Case(people, scratch, device)
-            inputs.write_folders(case.folder, case.images, case.labels)
-            np.savetxt(scratch / "table.csv", case.rows[:, ::9] / 7, "%.3f", ",")
+            write_inputs(Case(people, scratch, device))
         small, large = (f"{people * EACH:,} images" for people in PEOPLE)
 
         header("Python", small, "", large, "")

@@ -14,6 +14,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 
 from benchmarks import inputs
+from benchmarks.comparison import PLAIN_SGD, three_sets
 from benchmarks.harness import python
 from benchmarks.race import Race, run_races
 from torchface import KNN, LDA, PCA, BPNetwork, FaceDataset, Recognizer
@@ -146,17 +147,8 @@ def networks(device, settings, people=100, width=150):
         return stages
 
     def mlp(hidden, rate):
-        plain = {
-            "solver": "sgd",
-            "alpha": 0,
-            "nesterovs_momentum": False,
-            "tol": 0,
-            "n_iter_no_change": 1000,
-            "random_state": 0,
-        }
-        return MLPClassifier([hidden], "logistic", batch_size=32, learning_rate_init=rate, max_iter=100, **plain).fit(
-            x, y
-        )
+        settings = {"batch_size": 32, "learning_rate_init": rate, "max_iter": 100, "random_state": 0}
+        return MLPClassifier([hidden], "logistic", **settings, **PLAIN_SGD).fit(x, y)
 
     def autograd(hidden, rate):
         network = torch.nn.Sequential(
@@ -308,6 +300,7 @@ def races(scratch):
     yield "Load 2,766 JPEGs, cached", 2, partial(loading, scratch=scratch, cached=True)
     yield "`train.py` on `ar_pca_knn`, whole process", 1 / 3, partial(whole_run, scratch=scratch)
     yield "`robust` at its defaults: fit 700, identify 700", 2.5, robust
+    yield "`compare`: three methods, three sets, ten splits", 3, partial(three_sets, scratch=scratch)
     yield "KNN scores, against its own `predict`, 100,000 x 128", 0.5, knn_scores
     yield "Load 4,050 small PNGs", 1.5, partial(loading, scratch=scratch, cached=False, small=True)
 
