@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 import torchface
 from tests.pretend_device import PRETEND, PretendDevice
 from torchface import KNN, Farthest, RBFNetwork, UserError
-from torchface.ops import neighbors, screening
+from torchface.ops import codings, neighbors, screening
 from torchface.ops.products import has_fast_int8
 
 
@@ -89,14 +89,31 @@ def test_scores_are_exact_for_the_best_two_classes_and_close_for_the_rest(galler
     torch.testing.assert_close(scores, expected, rtol=1e-3, atol=floor)
 
 
-@pytest.mark.parametrize("int8", [False, True])
-def test_each_screen_answers_by_itself(int8):
-    gallery, queries = torch.randn(20_100, 16, generator=torch.Generator().manual_seed(0)).split(20_000)
-    if int8 and not has_fast_int8(gallery):
+@pytest.mark.parametrize("coding", [codings.Centred, codings.Int8, codings.Leading])
+def test_each_screen_answers_by_itself(coding):
+    rows = torch.randn(20_100, 32, generator=torch.Generator().manual_seed(0)) * 0.7 ** torch.arange(32)
+    gallery, queries = rows.split(20_000)
+    if coding is codings.Int8 and not has_fast_int8(gallery):
         pytest.skip("this processor has no fast int8 product")
-    torch.testing.assert_close(
-        screening.Screen(gallery, int8).search(queries, 3), neighbors.nearest_by_cdist(queries, gallery, 3)
-    )
+    found = screening.Screen(gallery, coding(gallery[:2000])).search(queries, 3)
+    torch.testing.assert_close(found, neighbors.nearest_by_cdist(queries, gallery, 3))
+
+
+@GALLERIES
+def test_leading_scores_never_overstate_a_distance(gallery):
+    queries, exact = probing(gallery := gallery[:3000])
+    coding = codings.Leading(gallery[::3])
+    asked, known = coding(queries), coding(gallery)
+    apart = torch.cdist(asked.codes.double(), known.codes.double(), compute_mode="donot_use_mm_for_euclid_dist")
+    assert not (apart - asked.errors[:, None] - known.errors > exact * (1 + 1e-5)).any()
+
+
+@given(st.integers(1, 20), st.integers(20, 3000), st.integers(0, 100))
+def test_the_least_of_a_row_by_groups_are_those_of_topk(count, length, seed):
+    values = torch.randint(500, (3, length), generator=torch.Generator().manual_seed(seed)).float()
+    least, places = neighbors._least(values, count)
+    assert torch.equal(least, values.topk(count, largest=False).values) and torch.equal(least, values.gather(1, places))
+    assert all(len(own.unique()) == count for own in places)
 
 
 @given(st.integers(1, 8), st.integers(0, 1000))

@@ -52,9 +52,26 @@ def test_large_matrices_are_within_1e_4_whatever_the_spectrum(deviations):
     np.testing.assert_allclose(pca.basis @ pca.basis.T, np.eye(60), atol=1e-4)
 
 
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-12, 0), (1e12, 0), (1, 30)])
+@pytest.mark.parametrize("shape", [(1100, 900), (900, 1100)])
+def test_a_few_components_of_large_data_need_no_matrix(shape, scale, offset, monkeypatch):
+    x = (np.random.default_rng(0).normal(size=shape) / np.arange(1, shape[1] + 1) * scale + offset).astype(np.float32)
+    expected = PCA(8, solver="eigh").fit(x)
+    monkeypatch.delattr("torchface.features.decomposition._by_products")
+    pca = PCA(8).fit(x)
+    torch.testing.assert_close(pca.eigenvalues, expected.eigenvalues, rtol=1e-4, atol=0)
+    torch.testing.assert_close(pca.explained, expected.explained, rtol=1e-4, atol=0)
+    torch.testing.assert_close(pca.basis, expected.basis, rtol=0, atol=1e-3)
+
+
+def test_a_flat_spectrum_falls_back_on_the_matrix():
+    x = np.random.default_rng(0).normal(size=(1000, 900)).astype(np.float32)
+    np.testing.assert_allclose(PCA(8).fit(x).eigenvalues, exact_eigenvalues(x, 8), rtol=1e-4)
+
+
 def test_lanczos_converges_to_the_full_solution():
     x = torch.from_numpy(with_spectrum(1 / np.arange(1, 701)))
-    values, vectors = eigen._lanczos(x.T @ x, 40)
+    values, vectors = eigen._lanczos(lambda rows: rows @ x.T @ x, x[0], 40, limit=500)
     exact_values, exact_vectors = eigen.eigenpairs((x.T @ x).double(), 40)
     torch.testing.assert_close(values.double(), exact_values, rtol=1e-4, atol=0)
     assert (vectors * exact_vectors).sum(1).abs().min() > 0.9999

@@ -1,4 +1,4 @@
-"""The eigenpairs of a covariance, from the smaller of X Xᵀ and Xᵀ X, or by SVD."""
+"""The eigenpairs of a covariance, from the smaller of X Xᵀ and Xᵀ X, from X alone, or by SVD."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -7,7 +7,14 @@ import torch
 from torch import Tensor
 
 from torchface.errors import UserError
-from torchface.ops.eigen import FLOAT32_RANGE, eigenpairs, fix_signs, leading_eigenpairs
+from torchface.ops.eigen import (
+    FLOAT32_RANGE,
+    eigenpairs,
+    fix_signs,
+    is_quicker_unformed,
+    leading_eigenpairs,
+    unformed_eigenpairs,
+)
 from torchface.ops.moments import Moments, centred_gram, column_sums, has_exact_products, is_small
 from torchface.ops.products import inner
 from torchface.ops.streams import Stream
@@ -16,6 +23,8 @@ from torchface.stages.inputs import as_float, as_tensor, is_batched, summarise, 
 
 # Eigenvalues below this share of the largest are the rounding error of float64 products.
 RANK_CUT = 1e-13
+# More numbers than this are summed a batch at a time, and never copied whole.
+MAX_COPIED = 1 << 28
 
 
 class Decomposition(NamedTuple):
@@ -49,7 +58,8 @@ def decompose(
         x = x if is_batched(x) else as_tensor(x, device)
         # An iterator cannot be read again, should float32 products prove too coarse.
         precise = solver == "eigh" or isinstance(x, Iterator) or (isinstance(x, Tensor) and is_small(x))
-        solution = _by_products(x, device, count, precise, iterative=solver == "auto")
+        quickly = None if precise or not count else _without_forming(x, count)
+        solution = quickly or _by_products(x, device, count, precise, iterative=solver == "auto")
         if not (precise or has_exact_products(solution.example)):
             kept = solution.spectrum[: wanted(solution.spectrum, solution.total_variance)]
             if not kept[-1] > FLOAT32_RANGE * kept[0]:
@@ -85,6 +95,23 @@ def _by_svd(x: Tensor) -> _Solution:
     # SVD takes no products, so it resolves the square of their range, if the data does.
     rank_cut = 1e-26 if x.dtype == torch.float64 else RANK_CUT
     return _Solution(mean, spectrum, vectors, spectrum.sum(), x[:1], rank_cut=rank_cut)
+
+
+def _without_forming(x: Any, count: int) -> _Solution | None:
+    """For a few components of data that is large both ways. A GPU, like int8, forms the matrix too quickly to gain."""
+    if not isinstance(x, Tensor) or not x.is_cpu or has_exact_products(x) or x.numel() > MAX_COPIED:
+        return None
+    if not is_quicker_unformed(min(len(x), x.shape[1:].numel()), count):
+        return None
+    x = training_rows(x, x.device, keep_uint8=True)
+    mean = column_sums(x) / len(x)
+    centred = x.to(torch.float32, copy=True).sub_(mean.float())
+    centred -= centred.mean(0)  # what float32 could not hold of the mean
+    total = torch.linalg.vector_norm(centred, dim=1).double().square().sum()
+    # Scaled so that squares stay within float32.
+    if not 1e-30 < total < 1e60 or not (found := unformed_eigenpairs(centred.div_(total.sqrt().float()), count)):
+        return None
+    return _Solution(mean, found[0].double() * total / (len(x) - 1), found[1], total / (len(x) - 1), x[:1])
 
 
 def _by_products(x: Any, device: torch.device, count: int | None, precise: bool, iterative: bool) -> _Solution:

@@ -1,10 +1,12 @@
 """The leading eigenpairs of a symmetric positive semi-definite matrix."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchface.ops.devices import generator
+from torchface.ops.devices import generator, rows_per_tile
 from torchface.ops.products import gram, inner
 
 LANCZOS_BLOCK = 16
@@ -27,33 +29,61 @@ def leading_eigenpairs(matrix: Tensor, count: int, dtype: torch.dtype) -> tuple[
     if len(matrix) >= max(LANCZOS_MIN_SIZE, 4 * count):
         # Scaled so that squares stay within float32.
         scale = matrix.diagonal().max().clamp(min=torch.finfo(matrix.dtype).tiny)
-        found = _lanczos(torch.div(matrix, scale, out=torch.empty_like(matrix, dtype=dtype)), count)
+        scaled = torch.div(matrix, scale, out=torch.empty_like(matrix, dtype=dtype))
+        found = _lanczos(lambda rows: inner(scaled, rows).T, scaled[0], count, limit=len(matrix) * 3 // 4)
         if found is not None:
             return found[0].to(matrix.dtype) * scale, found[1].to(matrix.dtype)
     return eigenpairs(matrix, count)
 
 
-def _lanczos(matrix: Tensor, count: int) -> tuple[Tensor, Tensor] | None:
-    """Grows an orthonormal Krylov basis until every wanted pair has a small residual, or gives up."""
-    size, block = len(matrix), LANCZOS_BLOCK
-    limit = size * 3 // 4 // block * block
-    basis, images = matrix.new_empty((limit, size)), matrix.new_empty((limit, size))
-    fresh = torch.randn((block, size), generator=generator(0), dtype=torch.float32).to(matrix)
-    next_check = min(limit, 2 * count + 8 * block)
+def is_quicker_unformed(size: int, count: int) -> bool:
+    """Whether all of Lanczos's products with the data cost less than forming its matrix of this size."""
+    return size >= 6 * _first_check(count)
+
+
+def unformed_eigenpairs(x: Tensor, count: int) -> tuple[Tensor, Tensor] | None:
+    """The leading eigenpairs of `x.T @ x`, from products with `x` alone. None if they do not soon converge."""
+
+    def multiply(rows: Tensor) -> Tensor:
+        images = torch.zeros_like(rows)
+        for tile in x.split(rows_per_tile(x.shape[1], x.device)):  # both products, while it is in the cache
+            images.addmm_(inner(tile, rows).T, tile)
+        return images
+
+    return _lanczos(multiply, x[0], count, limit=min(x.shape) // 4)
+
+
+def _first_check(count: int) -> int:
+    """About how many Krylov vectors it takes, on faces."""
+    return 2 * count + 8 * LANCZOS_BLOCK
+
+
+def _lanczos(
+    multiply: Callable[[Tensor], Tensor], like: Tensor, count: int, limit: int
+) -> tuple[Tensor, Tensor] | None:
+    """Grows an orthonormal Krylov basis until every wanted pair has a small residual, or gives up at `limit` vectors.
+
+    `multiply` takes rows such as `like` to their products with the matrix.
+    """
+    size, block = len(like), LANCZOS_BLOCK
+    limit -= limit % block
+    basis, images = like.new_empty((limit, size)), like.new_empty((limit, size))
+    fresh = torch.randn((block, size), generator=generator(0), dtype=torch.float32).to(like)
+    next_check = min(limit, _first_check(count))
     for end in range(block, limit + 1, block):
         new, known = slice(end - block, end), basis[: end - block]
         for _ in range(2):  # once leaves too much of the dominant directions in
             fresh = _orthonormal(fresh - (fresh @ known.T) @ known)
         basis[new] = fresh
-        images[new] = fresh = inner(matrix, fresh).T
+        images[new] = fresh = multiply(fresh)
         if end < next_check:
             continue
         next_check = min(limit, end * 5 // 4)
 
         _, mixes = eigenpairs(inner(basis[:end], images[:end]).double(), count)
-        vectors = inner(mixes.to(matrix.dtype), basis[:end].T)
+        vectors = inner(mixes.to(like.dtype), basis[:end].T)
         # A new product carries less rounding than the projected matrix does.
-        mapped = inner(vectors, matrix)
+        mapped = multiply(vectors)
         values = (mapped * vectors).sum(1) / vectors.square().sum(1)
         if not values.min() > FLOAT32_RANGE * values.max():
             return None

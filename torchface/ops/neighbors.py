@@ -1,5 +1,6 @@
 """Exact nearest neighbours in bounded memory. Equal distances are ordered by index, on every device."""
 
+import math
 from collections.abc import Iterator
 from functools import reduce
 
@@ -98,6 +99,22 @@ def nearest_by_cdist(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Ne
     return _stack([_merge(search(block), k) for block in queries.split(query_rows)])
 
 
+def _least(values: Tensor, count: int) -> Neighbors:
+    """The least of each row, in one pass where `topk` takes several: they lie in the groups with the least minima."""
+    size = math.isqrt(values.shape[1] // count)
+    if size < 8:
+        return values.topk(count, dim=1, largest=False)
+    groups, left_over = divmod(values.shape[1], size)
+    minima = values[:, : size * groups].unflatten(1, (size, groups)).amin(1)
+    chosen = minima.topk(count, dim=1, largest=False, sorted=False).indices
+    places = (chosen[:, :, None] + torch.arange(0, size * groups, groups, device=values.device)).flatten(1)
+    if left_over:
+        rest = torch.arange(size * groups, values.shape[1], device=values.device)
+        places = torch.cat([places, rest.expand(len(values), -1)], dim=1)
+    least, order = values.gather(1, places).topk(count, dim=1, largest=False)
+    return least, places.gather(1, order)
+
+
 def nearest_by_shortlist(queries: Tensor, gallery: Tensor, k: int) -> Neighbors:
     """A GPU's path, as most are 64 times slower in float64: float32 products pick a few rows to measure exactly."""
     query_rows, gallery_rows = _tile_rows(queries, gallery)
@@ -106,7 +123,7 @@ def nearest_by_shortlist(queries: Tensor, gallery: Tensor, k: int) -> Neighbors:
         rough = RoughSquares(tile)
         probes, length = rough.probes(queries), min(k + SPARE, len(tile))
         blocks = probes.split(query_rows)
-        squares, listed = _stack([inner(block, rough.rows).topk(length, dim=1, largest=False) for block in blocks])
+        squares, listed = _stack([_least(inner(block, rough.rows), length) for block in blocks])
         is_sure = (squares[:, -1] > rough.reach(squares[:, k - 1], probes[:, -1])) & squares[:, -1].isfinite()
         if length < len(tile) and len(unsure := (~is_sure).nonzero()[:, 0]):
             listed[unsure] = nearest_by_cdist(queries[unsure], tile, length)[1]

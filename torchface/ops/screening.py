@@ -10,15 +10,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchface.ops.devices import generator
-from torchface.ops.products import has_fast_int8, inner
-from torchface.ops.rough_squares import EPSILON
+from torchface.ops.codings import Centred, coarse_coding
+from torchface.ops.products import inner
 
 GROUP = 16
 SCREEN_ROWS = 1 << 17  # gallery rows screened at once
 TILE_ROWS = 1024
 MAX_BOUNDS = 1 << 22  # groups times queries held at once
-INT8_MAX_WIDTH = 1024
 
 
 def worth_screening(queries: Tensor, gallery: Tensor, k: int) -> bool:
@@ -27,43 +25,17 @@ def worth_screening(queries: Tensor, gallery: Tensor, k: int) -> bool:
 
 
 class Screen:
-    """A gallery in a form whose products are cheap: centred float32, or rotated and rounded to int8."""
+    """A gallery's codes, in groups of like length."""
 
-    def __init__(self, gallery: Tensor, int8: bool) -> None:
-        self.gallery = gallery
-        width = gallery.shape[1]
-        sample = gallery[:: max(1, len(gallery) // 4096)]
-        self.origin = sample.mean(0)
-        self.rotation, self.step = None, 1.0
-        if int8:
-            # Leading components would use up int8's range alone; a rotation spreads them over every column.
-            rotation = torch.linalg.qr(torch.randn((width, width), generator=generator(0), dtype=torch.float32)).Q
-            self.step = 1.1 * float(inner(sample - self.origin, rotation).abs().max()) / 127 or 1.0
-            self.rotation = rotation / self.step
-        # Rounding in a float32 sum of `width` terms, as a share of the squared lengths. Sums of int8 are exact.
-        self.shrink = 1 - (2 * width + 16) * EPSILON * (not int8)
-
-        codes, squares, errors = (
-            torch.cat(parts) for parts in zip(*map(self._encode, gallery.split(4096)), strict=True)
-        )
+    def __init__(self, gallery: Tensor, coding: Centred) -> None:
+        self.gallery, self.coding, self.shrink = gallery, coding, 1 - coding.rounding
+        codes, squares, errors = map(torch.cat, zip(*map(coding, gallery.split(4096)), strict=True))
         order = squares.argsort()
         # The last group is filled up with its last member, whose repeats are dropped from the answer.
         self.members = torch.cat([order, order[-1:].expand(-len(order) % GROUP**2)]).view(-1, GROUP)
         self.codes = codes.index_select(0, self.members.flatten())
         self.squares = (squares[self.members[:, :1]].double() * self.shrink).to(squares.dtype)
         self.errors = errors[self.members].amax(1)
-
-    def _encode(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Codes for the rows, their squared lengths, and how far each code is from its row."""
-        exact = rows - self.origin
-        if self.rotation is None:
-            squares = exact.square().sum(1)
-            return exact, squares, EPSILON * squares.sqrt()
-        exact = inner(exact, self.rotation)
-        codes = exact.round().clamp_(-127, 127)
-        squares = torch.linalg.vecdot(codes, codes)
-        errors = torch.linalg.vector_norm(exact.sub_(codes), dim=1)
-        return codes.to(torch.int8), squares.int(), errors + 1e-4 * (squares.sqrt() + errors)
 
     def _bounds(self, codes: Tensor) -> Tensor:
         """For each group and query, a lower bound on the squared distance of the codes, less the query's square."""
@@ -84,7 +56,7 @@ class Screen:
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor] | None:
         """The exact neighbours, or None if too little can be ruled out."""
-        codes, squares, errors = self._encode(queries)
+        codes, squares, errors = self.coding(queries)
         everyone = torch.arange(len(queries))
         # Groups are bundled in turn, since choosing among few numbers is much faster than among many.
         bounds = self._bounds(codes).view(-1, GROUP, len(queries))
@@ -99,14 +71,15 @@ class Screen:
         reach = first.view(len(queries), -1).topk(k, dim=1, largest=False).values[:, -1] * (1 + 1e-4)
 
         def limit(group_errors: Tensor, index: Tensor) -> Tensor:
-            return (reach[index] / self.step + errors[index] + group_errors).square() - squares[index] * self.shrink
+            farthest = reach[index] / self.coding.step + errors[index] + group_errors
+            return farthest.square() - squares[index] * self.shrink
 
         bundle_errors = self.errors.view(-1, GROUP)
         bundles, open_index = (bundle_bounds <= limit(bundle_errors.amax(1, keepdim=True), everyone)).nonzero().T
         pair, member = (
             (bounds[bundles, :, open_index] <= limit(bundle_errors[bundles], open_index[:, None])).nonzero().T
         )
-        if len(pair) > bounds.numel() // 8:
+        if len(pair) > bounds.numel() * self.coding.worthwhile_share:
             return None
         more_index, more_groups = open_index[pair], bundles[pair] * GROUP + member
         unmeasured = (groups.view(-1, k)[more_index] != more_groups[:, None]).all(1)
@@ -134,18 +107,18 @@ class Screen:
 
 
 class Screens:
-    """Tries int8 first, where it pays, and float32 once that proves too coarse for the data."""
+    """Tries a coarse coding first, where one pays, and the rows themselves once that proves too coarse."""
 
     def __init__(self, gallery: Tensor, query_count: int) -> None:
         self.gallery = gallery
         self.query_rows = max(32, min(2048, MAX_BOUNDS * GROUP // len(gallery)))
-        # Rotating the gallery costs as much as searching it for as many queries as it has columns.
-        pays = 8 <= gallery.shape[1] <= min(INT8_MAX_WIDTH, query_count // 2)
-        self.coarse = Screen(gallery, int8=True) if pays and has_fast_int8(gallery) else None
+        self.sample = gallery[:: max(1, len(gallery) // 2048)]
+        coding = coarse_coding(self.sample, query_count)
+        self.coarse = Screen(gallery, coding) if coding else None
 
     @cached_property
     def fine(self) -> Screen:
-        return Screen(self.gallery, int8=False)
+        return Screen(self.gallery, Centred(self.sample))
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor] | None:
         if self.coarse and (found := self.coarse.search(queries, k)):
