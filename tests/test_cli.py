@@ -8,6 +8,7 @@ from scipy.io import savemat
 
 from tests.helpers import ROOT, generated_faces, metrics, python, read_csv, write_people
 from torchface import Recognizer
+from torchface.cli.options import overrides
 from torchface.data.sets.pixel_file import PixelFile
 from torchface.report import run_folder
 
@@ -192,3 +193,45 @@ def test_data_past_the_memory_setting_is_streamed_to_the_same_result(cli, monkey
     assert sizes and max(sizes) <= 2048
     assert metrics("streamed")["grid"] == metrics("held")["grid"] and 0.2 < metrics("held")["accuracy"] < 1
     assert metrics("streamed")["threshold"] == pytest.approx(metrics("held")["threshold"], rel=1e-3)
+
+
+def test_a_name_spelled_another_way_is_the_same_person_in_every_command(train, cli, people, orl, tmp_path):
+    (people / "Ada").rename(people / "Ada_King")
+    train("--out", "run")
+    write_people(tmp_path / "more", {"ada king": orl[0, 6:]})
+    cli("evaluate", "--model", "run", "--data", "more", "--out", "again")
+    assert metrics("again")["class_accuracy"].keys() == {"Ada_King"} and metrics("again")["data"]["unknown"] == 0
+    assert "to Ada_King, who was already known" in cli("enroll", "--model", "run", "ada king", "more", "--force").out
+    assert len(cli("identify", "--model", "run", "more", "--only", "ADA KING", "--json").lines) == 4
+    assert "Forgot Ada_King" in cli("forget", "--model", "run", "Ada King").out
+
+
+def test_enroll_takes_each_photo_of_a_folder_once_and_no_videos(train, cli, orl, tmp_path):
+    train("--out", "run")
+    write_people(tmp_path, {"new": orl[0, 6:]})
+    Path("new/clip.mp4").touch()
+    enrolled = cli("enroll", "--model", "run", "Ada", "new", "new/1.png", "--force")
+    assert "Added 4 faces" in enrolled.out and "videos are left out" in enrolled.err
+    assert "no photos" in cli("enroll", "--model", "run", "Ada", "new/clip.mp4", status=2).err
+
+
+def test_a_pattern_that_the_shell_left_gives_what_the_shell_would(train, cli, people, monkeypatch):
+    train("--out", "run")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(people.parent))
+    assert len(cli("identify", "--model", "run", "~/people/[AB]*", "--json").lines) == 12
+
+
+def test_the_csv_file_may_lie_among_the_marked_copies(train, cli, people):
+    train("--out", "run")
+    Path("marked").mkdir()
+    words = "identify", "--model", "run", people / "Bo", "--annotate", "marked"
+    cli(*words, "--csv", "marked/faces.csv")
+    assert len(read_csv("marked/faces.csv")) == len(list(Path("marked").glob("*.jpg"))) == 6
+    assert "--out" not in cli(*words, status=2).err  # which identify does not have
+
+
+@pytest.mark.parametrize("key", ["data.path", "data.test_folder", "data.labels_file", "data.labels_variable"])
+@pytest.mark.parametrize("text", ["2021.10", "day: 2", "[old] #2"])
+def test_names_of_files_folders_and_columns_are_taken_as_typed(key, text):
+    assert overrides([f"{key}={text}"]) == {key: text}

@@ -12,9 +12,10 @@ from sklearn.model_selection import LeaveOneOut, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
-from tests.helpers import write_people
-from torchface import KNN, PCA, FaceDataset, Recognizer, UserError, evaluate, run_experiment
+from tests.helpers import metrics, write_people
+from torchface import KNN, PCA, FaceDataset, Recognizer, UserError, evaluate, run_experiment, write_run
 from torchface.config import specs
+from torchface.report import run_folder
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.tree import StageTree
 
@@ -272,3 +273,16 @@ def test_lawrences_eigenfaces_on_orl(shared):
         ).accuracy
         == 0.895
     )
+
+
+def test_a_cell_whose_split_cannot_be_made_is_blank():
+    result = run(split={"train_per_person": 2}, grid={"split.train_per_person": [2, 10, 5]})
+    assert np.isnan(result.grid.accuracy).tolist() == [False, True, False] and "no images to test" in str(result.notes)
+
+
+def test_paths_and_numpy_values_serve_as_settings(people, tmp_path, monkeypatch):
+    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+    (tmp_path / "test.txt").write_text("Ada/1.png\nBo/1.png")
+    grid = {"data.path": [people], "knn.k": [np.int64(1)], "pca.components": np.arange(2, 5)}
+    write_run(run(data={"path": people}, split={"test_list": tmp_path / "test.txt"}, grid=grid), tmp_path / "run")
+    assert list(metrics(tmp_path / "run")["grid"]["axes"].values()) == [[str(people)], [1], [2, 3, 4]]

@@ -3,7 +3,9 @@
 import io
 import struct
 import sys
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from torchface import FaceDataset, UserError
 from torchface.data.images import decoding
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.preprocessor import ImageSettings, Preprocessor
+from torchface.errors import notify
 
 PREPROCESSOR = Preprocessor(ImageSettings(size=(112, 92)))
 
@@ -218,3 +221,25 @@ def test_corrupt_bytes_give_pixels_or_a_reason(face, kind, place, junk):
         assert PREPROCESSOR.whole(content[:place] + junk + content[place + len(junk) :]).pixels.shape == (1, 112, 92)
     except DamagedImageError as error:
         assert str(error)
+
+
+def test_decoding_in_two_threads_leaves_warnings_switched_on(face, monkeypatch):
+    """The second thread starts on its picture's EXIF after the first, and ends after it."""
+    first, second = Image.fromarray(face), Image.fromarray(face)
+    first.info["exif"] = second.info["exif"] = b""
+    second_started, first_done, later = threading.Event(), threading.Event(), []
+
+    def getexif(image):
+        if image is first:
+            later.append(pool.submit(decoding.decode, second, False))
+        else:
+            second_started.set()
+        (second_started if image is first else first_done).wait(10)
+        return {}
+
+    monkeypatch.setattr(Image.Image, "getexif", getexif)
+    with pytest.warns(UserWarning, match="still heard"), ThreadPoolExecutor(1) as pool:
+        decoding.decode(first, False)
+        first_done.set()
+        later[0].result()
+        notify("This is still heard")

@@ -311,3 +311,10 @@ def test_pickled_objects_are_not_loaded(tmp_path, stack):
     np.savez(tmp_path / "set.npz", x=stack, y=np.array([{}] * 24))
     with pytest.raises(UserError, match="array of objects"):
         FaceDataset(tmp_path / "set.npz")
+
+
+def test_sides_of_different_sizes_are_explained(tmp_path, stack):
+    labels = np.arange(24) // 6
+    np.savez(tmp_path / "set.npz", x_train=stack, y_train=labels, x_test=stack[:, :30, :30], y_test=labels)
+    with pytest.raises(UserError, match="differ in size"):
+        FaceDataset(tmp_path / "set.npz")

@@ -277,3 +277,11 @@ def test_mistakes_in_a_config_are_named(plugin, stage, message):
 def test_mistakes_in_registering_are_named(name, cls, message):
     with pytest.raises(UserError, match=message):
         register(name, cls)
+
+
+def test_a_stages_path_stays_out_of_the_report_and_the_events(plugin, tmp_path):
+    plugins.load_file(plugin)
+    features = [{"two_d_pca": {"note": str(tmp_path / "secret_folder/weights.pt")}}]
+    run_folder.write_run(run_experiment(SMALL | {"features": features}), run := tmp_path / "run")
+    shown = b"".join(path.read_bytes() for path in [run / "report.html", *run.rglob("events.*")])
+    assert b"weights.pt" in shown and b"secret_folder" not in shown

@@ -15,8 +15,9 @@ from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_s
 from tests.browser import on_screens, printed_on_a4
 from tests.helpers import metrics, read_csv
 from torchface import run_experiment, write_run
+from torchface.config.registry import STAGES
 from torchface.experiment.result import Grid
-from torchface.report import canvas, run_folder
+from torchface.report import canvas, run_folder, summary, wording
 from torchface.report.grid_table import GridTable
 from torchface.text import printable, spreadsheet_text
 
@@ -262,3 +263,12 @@ def test_on_a4_the_grid_and_the_class_bars_are_whole(run, tmp_path):
     blue = (np.asarray(Image.open(tmp_path / "page.ppm")) == (0x25, 0x63, 0xC9)).all(2)
     bars = np.lib.stride_tricks.sliding_window_view(blue, (5, 12)).all((2, 3))
     assert bars.any()
+
+
+def test_a_small_rate_that_was_asked_for_is_not_rounded_to_nothing(config):
+    result = run_experiment(config, overrides={"grid": None, "reject.false_accept_rate": 0.0002})
+    assert "asked for 0.02%" in " ".join(summary.sentences(result))
+
+
+def test_every_stage_has_words():
+    assert set(wording.STAGE_WORDS) == set(STAGES) - {"branches"}

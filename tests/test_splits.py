@@ -104,3 +104,9 @@ def test_lists_of_file_names(people, tmp_path):
         path.write_text(line)
         with pytest.raises(UserError, match=message):
             splits(dataset, test_list=str(path))
+
+
+@pytest.mark.parametrize("strangers", [{"strangers": 0.2}, {"stranger_folds": 2}])
+def test_leaving_one_out_with_strangers_is_refused_with_the_remedy(demo, strangers):
+    with pytest.raises(UserError, match=r"Use split\.folds"):
+        splits(demo, leave_one_out=True, **strangers)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from torchface import UserError
+from torchface import Recognizer, UserError, identify_video
 from torchface.data.images.video import VideoReader, VideoWriter
 
 RAMP = np.add.outer(3 * np.arange(48), np.arange(64)).astype(np.uint8)
@@ -90,3 +90,8 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(UserError, match=r"\.\[photos\]"):
         VideoReader(tmp_path / "clip.mp4")
+
+
+def test_a_model_that_has_learned_nothing_says_so():
+    with pytest.raises(UserError, match="fit first"):
+        list(identify_video(Recognizer(), [RAMP]))

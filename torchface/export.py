@@ -71,10 +71,8 @@ def _metadata(model: Pipeline) -> dict[str, str]:
 @torch.no_grad()
 def _converted(model: Pipeline) -> "ModelProto":
     # Tracing would take a batch of one for a fixed size.
-    faces, any_batch = (
-        torch.rand((2, *model.preprocessor.shape), generator=torch.Generator()),
-        {0: torch.export.Dim("N")},
-    )
+    faces = torch.rand((2, *model.preprocessor.shape), generator=torch.Generator())
+    any_batch = {0: torch.export.Dim("N")}
     model(faces)  # fills any network that loads its weights on first use
     try:
         with _quiet():

@@ -33,6 +33,11 @@ def percent(share: float) -> str:
     return f"{100 * share:.1f}%"
 
 
+def exact_percent(share: float) -> str:
+    """For a share that the user set, which rounding could turn into nothing."""
+    return f"{100 * share:g}%"
+
+
 def table_lines(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> list[str]:
     """Aligned columns, never cut or wrapped. The first `text_columns` are flush left."""
     from rich.cells import cell_len

@@ -1,6 +1,6 @@
 """Naming the faces in a video, steadily and in constant memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,8 @@ MAX_FALL = 1 / 3
 # A face whose pixels correlate this well with those last scored is scored again only after so many frames.
 UNCHANGED, RESCORE_FRAMES = 0.95, 8
 
+MatchedFrames = Generator[tuple[Image.Image, list[Match]], None, None]
+
 
 @dataclass
 class _Memory:
@@ -39,13 +41,16 @@ class _Memory:
 
 def identify_video(model: Recognizer, source: str | Path | int | Iterable[Any]) -> Iterator[list[Match]]:
     """Each frame's matches, with the frame's number as their `image`. `source` is a file, a camera, or frames."""
+    model._require_fitted()
     frames = VideoReader(source) if isinstance(source, str | Path | int) else source
     return (matches for _, matches in follow(model, frames))
 
 
-def follow(model: Recognizer, frames: Iterable[Any]) -> Iterator[tuple[Image.Image, list[Match]]]:
+def follow(model: Recognizer, frames: Iterable[Any]) -> MatchedFrames:
+    """Each frame with its matches."""
     detector = model.preprocessor.detector
-    tracker, memories = Tracker(detector) if detector else None, dict[int, _Memory]()
+    tracker = Tracker(detector) if detector else None
+    memories: dict[int, _Memory] = {}  # by track
     for number, picture in enumerate(frames):
         frame = as_image(picture)
         faces, missed = _faces(model, tracker, frame)

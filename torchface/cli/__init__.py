@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,14 +12,7 @@ from torchface.cli import comparing, exporting, inspecting, matching, people, tr
 from torchface.cli.options import with_plugins
 from torchface.cli.terminal import reporting
 
-app = typer.Typer(
-    help="Classical face recognition in PyTorch.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
 COMMANDS: dict[str, Callable[..., None]] = {
     "train": training.train,
     "evaluate": training.evaluate,
@@ -32,16 +27,20 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "pca": inspecting.pca,
     "cache": inspecting.cache,
 }
-for _name, _command in COMMANDS.items():
-    app.command(_name)(with_plugins(_command))
 
 
 def main(command: str | None = None) -> None:
     """Runs the `torchface` command, or only one of its commands, as the scripts do."""
+    atexit.register(gc.freeze)  # or Python would search all of torch's objects for garbage as it ends
+    app = typer.Typer(
+        help="Classical face recognition in PyTorch.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings=HELP_FLAGS,
+    )
+    for name in [command] if command else COMMANDS:
+        app.command(name, context_settings=HELP_FLAGS)(with_plugins(COMMANDS[name]))
     with reporting():
-        if command is None:
-            app(prog_name="torchface")
-        else:
-            single = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-            single.command()(with_plugins(COMMANDS[command]))
-            single(prog_name=f"python {Path(sys.argv[0]).name}")
+        app(prog_name=f"python {Path(sys.argv[0]).name}" if command else "torchface")

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from torchface.cli.options import Device, Out, Overwrite, Settings, SkipDamaged, overrides
-from torchface.cli.terminal import command_line, say, tell
-from torchface.errors import UserError, note_sentence
+from torchface.cli.terminal import say, say_where_to_look, tell_notes
+from torchface.errors import UserError
 
 
 def compare(
@@ -30,10 +30,8 @@ def compare(
     comparison = experiment.compare(config, device, overrides(settings, skip_damaged=skip_damaged))
     out = out or new_folder(Path(config).stem)
     write_comparison(comparison, out, overwrite)
-    for note, items in comparison.notes.items():
-        tell(f"Note: {note_sentence(note, items)}")
-    say(*plain_lines(comparison), "")
-    say(f"Tables:      {out / 'table.tex'}, table.md and results.csv", f"Report:      {out / 'report.html'}")
-    say(f"TensorBoard: {command_line(['tensorboard', '--logdir', out])}")
+    tell_notes(comparison.notes)
+    say(*plain_lines(comparison), "", f"Tables:      {out / 'table.tex'}, table.md and results.csv")
+    say_where_to_look(out)
     if all(cell.reason for cell in comparison.cells.values()):
         raise UserError("Every cell is blank, for the reasons above.")

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from torchface.cli.options import Device, Out, Overwrite, Settings, overrides
 from torchface.cli.terminal import say, tell
-from torchface.errors import UserError, counted, some
+from torchface.errors import UserError, counted, note_sentence, some
 from torchface.text import percent, table_lines
 
 
@@ -32,11 +32,9 @@ def check(
     say(f"{classes}, {counted(sum(found.counts.values()), 'readable image')}", "")
     say(*table_lines(["name", "images"], ([name, str(count)] for name, count in found.counts.items())), "")
     for note, items in found.notes.items():
-        say(f"{note}{': ' + some(items) if items else ''}.")
-    say(
-        "Sizes (width x height): "
-        + some((f"{width}x{height} ({count:,})" for (height, width), count in found.sizes.most_common()), 10)
-    )
+        say(note_sentence(note, items))
+    sizes = (f"{width}x{height} ({count:,})" for (height, width), count in found.sizes.most_common())
+    say(f"Sizes (width x height): {some(sizes, 10)}")
     problems = {
         "Unreadable files": found.damaged,
         "The same image under two names": [" = ".join(files) for files in found.conflicts],

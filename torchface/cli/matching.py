@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 from torchface.cli.options import Device, Out, Overwrite
 from torchface.cli.terminal import command_line, say, tell
-from torchface.errors import UserError, counted, some
+from torchface.errors import UserError, counted
+from torchface.text import exact_percent
 
 if TYPE_CHECKING:
     from torchface.recognizer.model import Recognizer
@@ -39,7 +40,7 @@ def verify(
     else:
         say(
             f"{'The same person' if verdict.same else 'Not the same person'}: the score is {verdict.score:.3f}, and "
-            f"the threshold {verdict.threshold:.3f} for a false-accept rate of {100 * false_accept_rate:g}%."
+            f"the threshold {verdict.threshold:.3f} for a false-accept rate of {exact_percent(false_accept_rate)}."
         )
 
 
@@ -51,20 +52,17 @@ def cluster(
     device: Device = "auto",
 ) -> None:
     """Group the faces in unlabelled photos by person. No photo is moved or changed."""
-    from torchface.cli.paths import expand, is_video
+    from torchface.cli.paths import photos_in
     from torchface.experiment.clustering import cluster_photos
     from torchface.report.cluster_folder import CROPS_FOLDER, write_clusters
     from torchface.report.output_folder import check_output, new_folder, staged
 
     check_output(out, overwrite)
-    # A photo that is reached twice would be a group of two.
-    files = list({file.resolve(): file for typed in paths for file in expand(typed)}.values())
-    if videos := list(filter(is_video, files)):
-        tell(f"Note: videos are left out: {some(videos, 3)}.")
-    found = cluster_photos(_recognizer(model, device), [file for file in files if not is_video(file)])
+    files = photos_in(paths)
+    found = cluster_photos(_recognizer(model, device), files)
     for file, reason in found.unreadable.items():
         tell(f"Cannot read {file}: {reason}.")
-    photos = counted(len(files) - len(videos) - len(found.unreadable), "readable photo")
+    photos = counted(len(files) - len(found.unreadable), "readable photo")
     if not found.faces:
         raise UserError(f"No face was found in {photos}.")
     out = out or new_folder("cluster")

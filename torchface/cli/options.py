@@ -21,7 +21,10 @@ Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", hel
 SkipDamaged = Annotated[bool, Option("--skip-damaged", help="Go on without the images that cannot be read.")]
 
 # Their values are taken as typed, since YAML would read a colon, a bracket or a hash in them.
-_VERBATIM = ("data.path", "data.pattern", "split.train_list", "split.test_list", "split.pairs")
+_VERBATIM = (
+    "data.path data.pattern data.test_folder data.labels_file data.images_variable data.labels_variable "
+    "split.train_list split.test_list split.pairs"
+).split()
 
 
 def with_plugins(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,8 +57,8 @@ def overrides(settings: list[str] | None, data: str | None = None, skip_damaged:
         verbatim = key in _VERBATIM and text != "null" and text[:1] not in "'\""
         values.pop(key, None)  # the last one given applies last
         values[key] = text if verbatim else parse(text, f"--set {key}")
-    return (
-        values
-        | ({"data.path": data} if data is not None else {})
-        | ({"data.skip_damaged": True} if skip_damaged else {})
-    )
+    if data is not None:
+        values["data.path"] = data
+    if skip_damaged:
+        values["data.skip_damaged"] = True
+    return values

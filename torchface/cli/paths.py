@@ -10,6 +10,8 @@ from torchface.data.images.video import VIDEO_SUFFIXES
 from torchface.data.sets.samples import natural_key
 from torchface.errors import UserError, some
 
+MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+
 
 def is_video(file: Path) -> bool:
     return suffix(file.name) in VIDEO_SUFFIXES
@@ -18,12 +20,25 @@ def is_video(file: Path) -> bool:
 def expand(typed: str) -> list[Path]:
     """The file itself, the pictures and videos in a folder, or what a pattern matches where the shell leaves that."""
     path = Path(typed).expanduser()
-    if not path.is_dir():
-        return [path] if path.exists() else [Path(name) for name in sorted(glob.glob(typed), key=natural_key)] or [path]
-    names = list(walk(path))
-    media = [name for name in names if suffix(name) in IMAGE_SUFFIXES | VIDEO_SUFFIXES or is_image(path / name)]
+    matches = [] if path.exists() else [Path(name) for name in sorted(glob.glob(str(path)), key=natural_key)]
+    return [file for match in matches or [path] for file in (_media_in(match) if match.is_dir() else [match])]
+
+
+def _media_in(folder: Path) -> list[Path]:
+    names = list(walk(folder))
+    media = [name for name in names if suffix(name) in MEDIA_SUFFIXES or is_image(folder / name)]
     if not media:
-        raise UserError(f"There are no images or videos in {typed}.")
+        raise UserError(f"There are no images or videos in {folder}.")
     if others := sorted(set(names) - set(media)):
-        tell(f"Note: these files in {typed} are not images or videos: {some(others)}.")
-    return [path / name for name in media]
+        tell(f"Note: these files in {folder} are not images or videos: {some(others)}.")
+    return [folder / name for name in media]
+
+
+def photos_in(paths: list[str]) -> list[Path]:
+    """Each photo once, however often the paths reach it, and no videos."""
+    files = {file.resolve(): file for typed in paths for file in expand(typed)}.values()
+    if videos := list(filter(is_video, files)):
+        tell(f"Note: videos are left out: {some(videos, 3)}.")
+    if len(videos) == len(files):
+        raise UserError(f"There are no photos in {some(paths)}.")
+    return [file for file in files if not is_video(file)]

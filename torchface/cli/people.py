@@ -39,7 +39,8 @@ def identify(
         check_output_file(csv, overwrite)
     recognizer = Recognizer.load(model, device)
     recognizer.set_rejection(false_accept_rate, margin)
-    if (label := only if only is None else _known_as(recognizer, only)) not in (None, *recognizer.names):
+    label = None if only is None else _known_as(recognizer, only)
+    if label not in (None, *recognizer.names):
         raise UserError(f"--only: the model knows nobody named {only}. {suggest(only, map(str, recognizer.names))}")
     identify_paths(recognizer, paths, MatchOutput(as_json, csv, label), annotate, overwrite)
 
@@ -47,11 +48,13 @@ def identify(
 def _known_as(recognizer: "Recognizer", name: str) -> Any:
     """The model's label for a typed name. A model fitted in Python may have numbers for labels."""
     from torchface.data.images.files import clean_name
+    from torchface.data.sets.names import respeller
 
     if not name.strip():
         raise UserError("NAME is empty.")
-    labels = {clean_name(str(label)).strip(): label for label in recognizer.names}
-    return name if name in recognizer.names else labels.get(name := clean_name(name).strip(), name)
+    labels = {str(label): label for label in recognizer.names}
+    known = respeller(labels)(name)
+    return labels.get(known, clean_name(name).strip())
 
 
 def enroll(
@@ -62,14 +65,14 @@ def enroll(
     device: Device = "auto",
 ) -> None:
     """Add a person to a model, or add photos to a person, without retraining."""
-    from torchface.cli.paths import expand
+    from torchface.cli.paths import photos_in
     from torchface.model_file import storage
     from torchface.recognizer.model import Recognizer
 
     with storage.editing(model) as path:
         recognizer = Recognizer.load(path, device)
         label = _known_as(recognizer, name)
-        enrolment = recognizer.enroll(label, [file for typed in paths for file in expand(typed)], force)
+        enrolment = recognizer.enroll(label, photos_in(paths), force)
         recognizer.save(path)
     faces = counted(enrolment.added, "face")
     say(
@@ -86,10 +89,11 @@ def forget(model: Model, name: Name) -> None:
 
     with storage.editing(model) as path:
         recognizer = Recognizer.load(path, "cpu")
-        recognizer.forget(_known_as(recognizer, name))
+        label = _known_as(recognizer, name)
+        recognizer.forget(label)
         recognizer.save(path)
     say(
-        f"Forgot {name}: the model no longer has their name or templates, and the image cache is cleared.",
+        f"Forgot {label}: the model no longer has their name or templates, and the image cache is cleared.",
         "If they were in the training set, some of them remains:",
         "  The fitted features (mean, basis, weights) were learned from everyone. Only retraining removes that.",
         "  The run's report, figures, predictions, metrics, config.yaml and TensorBoard events may show their name",

@@ -9,15 +9,18 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 from torchface import progress
-from torchface.errors import UserError
+from torchface.errors import Notes, UserError, note_sentence
 from torchface.text import printable
 
 # Work that ends sooner than this shows no progress.
 PATIENCE_SECONDS = 0.7
 LOG_EVERY_SECONDS = 5
+# torch reports a lack of memory as a RuntimeError with one of these in it.
+_NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "size calculation overflowed")
 
 
 def say(*lines: object) -> None:
@@ -26,6 +29,15 @@ def say(*lines: object) -> None:
 
 def tell(*lines: object) -> None:
     print("\n".join(map(printable, lines)), file=sys.stderr, flush=True)
+
+
+def tell_notes(notes: Notes) -> None:
+    for sentence, items in notes.items():
+        tell(f"Note: {note_sentence(sentence, items)}")
+
+
+def say_where_to_look(out: Path) -> None:
+    say(f"Report:      {out / 'report.html'}", f"TensorBoard: {command_line(['tensorboard', '--logdir', out])}")
 
 
 def command_line(words: Sequence[object]) -> str:
@@ -85,9 +97,8 @@ def reporting() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
-            warnings.filterwarnings(
-                "ignore", module=r"PIL\."
-            )  # about metadata, and sizes that have their own limit here
+            # Pillow's are about metadata, and about sizes that have their own limit here.
+            warnings.filterwarnings("ignore", module=r"PIL\.")
             try:
                 yield
             finally:
@@ -98,16 +109,7 @@ def reporting() -> Iterator[None]:
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(
-            sign in str(error)
-            for sign in (
-                "out of memory",
-                "allocate memory",
-                "not enough memory",
-                "bad_alloc",
-                "size calculation overflowed",
-            )
-        ):
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in _NO_MEMORY):
             raise
         _fail("Out of memory. Use smaller images (--set image.pixels=2500), a smaller model, or another --device.")
     finally:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from torchface.cli.options import Device, Model, Out, Overwrite, Settings, SkipDamaged, overrides
-from torchface.cli.terminal import command_line, say, tell
-from torchface.errors import UserError, note_sentence
+from torchface.cli.terminal import command_line, say, say_where_to_look, tell, tell_notes
+from torchface.errors import UserError
 
 if TYPE_CHECKING:
     from torchface.experiment.result import Result
@@ -110,10 +110,9 @@ def _finish(result: "Result", out: Path | None, overwrite: bool, name: str, disc
 
     out = out or new_folder(name)
     write_run(result, out, overwrite, discard_enrolled)
-    for note, items in result.notes.items():
-        tell(f"Note: {note_sentence(note, items)}")
+    tell_notes(result.notes)
     say(*summary.setting_sentences(result), "")
     if result.grid:
         say(*GridTable.of(result.grid).lines(), "")
     say(summary.accuracy_sentence(result), *summary.further_sentences(result), "")
-    say(f"Report:      {out / 'report.html'}", f"TensorBoard: {command_line(['tensorboard', '--logdir', out])}")
+    say_where_to_look(out)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from torchface.config import yaml_text
-from torchface.config.schema import Config, find_config, is_stage_key, load_config, shipped_configs
+from torchface.config.schema import Config, find_config, is_stage_key, load_config, shipped_folder
 from torchface.data.images.preprocessor import ImageSettings
 from torchface.data.sets.settings import typed_path
 from torchface.errors import UserError, some, suggest
@@ -53,7 +53,7 @@ def load_comparison(
 
 
 def _find(name: str | Path) -> Path:
-    shipped = next(iter(shipped_configs().values())).parent / "comparisons" / f"{Path(name).stem}.yaml"
+    shipped = shipped_folder() / "comparisons" / f"{Path(name).stem}.yaml"
     is_bare = Path(name).parent == Path() and not typed_path(name).is_file()
     return shipped if is_bare and shipped.is_file() else find_config(name)
 

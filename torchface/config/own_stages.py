@@ -30,11 +30,11 @@ def construct(cls: type[nn.Module], settings: Mapping[str, Any], seed: int = 0) 
         raise
     except (TypeError, ValueError, LookupError, AssertionError, ArithmeticError, RuntimeError) as error:
         raise UserError(f"{cls.__name__} cannot be made with the settings {dict(settings)}: {error}") from error
-    stage.constructed_with = defaults_of(cls) | arguments
+    stage.constructed_with = _defaults_of(cls) | arguments
     return stage
 
 
-def defaults_of(cls: type[nn.Module]) -> dict[str, Any]:
+def _defaults_of(cls: type[nn.Module]) -> dict[str, Any]:
     parameters = inspect.signature(cls.__init__).parameters.values()
     return {parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty}
 
@@ -66,7 +66,7 @@ def plain_settings(stage: Stage) -> dict[str, Any] | None:
     """Its arguments as YAML and JSON can hold them, or None if they cannot. A default need not be written."""
     if (arguments := arguments_of(stage)) is None:
         return None
-    defaults, settings = defaults_of(type(unwrapped(stage))), {}
+    defaults, settings = _defaults_of(type(unwrapped(stage))), {}
     for name, value in arguments.items():
         try:
             settings[name] = _plain(value)
@@ -95,7 +95,7 @@ def _takes(cls: type[nn.Module], *kinds: Any) -> bool:
 
 def _validated(cls: type[nn.Module], settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings, checked against the constructor's annotations as if it were `@checked`."""
-    names, defaults = parameter_names(cls.__init__), defaults_of(cls)
+    names, defaults = parameter_names(cls.__init__), _defaults_of(cls)
     if not _takes(cls, Parameter.VAR_KEYWORD) and (unknown := [key for key in settings if key not in names]):
         raise SettingError(f"{unknown[0]} is not a setting. {suggest(unknown[0], names)}")
     # A default may be at odds with its own annotation, as in `rank: int = None`.

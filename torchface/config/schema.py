@@ -2,12 +2,14 @@
 
 import copy
 import math
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from itertools import product
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 
 from torchface.calibration.settings import RejectSettings
@@ -22,6 +24,8 @@ from torchface.settings import Count, Section, Share, Whole
 
 MAX_CELLS = 10_000
 PATH_SETTINGS = ("path", "labels_file", "files", "train_list", "test_list", "pairs")
+
+_ABSOLUTE_PATH = re.compile(r"/|\\\\|[A-Za-z]:[/\\]")
 
 
 class ReportSettings(Section):
@@ -48,15 +52,14 @@ class Config(Section):
 
     def cells(self) -> list[dict[str, Any]]:
         """The grid's settings, cell by cell, with the last axis changing fastest."""
-        return (
-            [dict(zip(self.grid, values, strict=True)) for values in product(*self.grid.values())] if self.grid else []
-        )
+        if not self.grid:
+            return []
+        return [dict(zip(self.grid, values, strict=True)) for values in product(*self.grid.values())]
 
     def at(self, cell: Mapping[str, Any]) -> "Config":
         """This config with a cell's settings, and no grid."""
-        values = self.model_dump(exclude={"grid"}, exclude_defaults=True) | {
-            "classifier": copy.deepcopy(self.classifier)
-        }
+        values = self.model_dump(exclude={"grid"}, exclude_defaults=True)
+        values["classifier"] = copy.deepcopy(self.classifier)
         # Whole sections first, so that a single setting applies to what they bring.
         for key in sorted(cell, key=lambda key: "." in key):
             _assign(values, key, copy.deepcopy(cell[key]))
@@ -77,14 +80,19 @@ def without_folders(key: str, value: Any) -> Any:
         return {name: without_folders(name, inner) for name, inner in value.items()}
     if isinstance(value, list):
         return [without_folders(key, inner) for inner in value]
-    is_path = key.rpartition(".")[2] in PATH_SETTINGS and isinstance(value, str)
+    # A stage of the user's may have a path under any name.
+    is_path = isinstance(value, str) and (key.rpartition(".")[2] in PATH_SETTINGS or _ABSOLUTE_PATH.match(value))
     return PureWindowsPath(value).name if is_path else value  # it takes either kind of slash
 
 
-def shipped_configs() -> dict[str, Path]:
+def shipped_folder() -> Path:
+    """A wheel has the configs inside the package, and a clone has them beside it."""
     package = Path(__file__).parent.parent
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def shipped_configs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped_folder().glob("*.yaml"))}
 
 
 def find_config(name: str | Path) -> Path:
@@ -113,7 +121,7 @@ def load_config(
 
     `own` has a recognizer's sections, in full form. They replace the source's before the `overrides` apply.
     """
-    values = copy.deepcopy(dict(source)) if isinstance(source, Mapping) else yaml_text.read(find_config(source))
+    values = _plain_copy(source) if isinstance(source, Mapping) else yaml_text.read(find_config(source))
     if not isinstance(values, dict):
         raise UserError(f"{source} should hold named sections, such as data, features and classifier.")
     given, values = {str(key): value for key, value in values.items()}, {"classifier": {"knn": {}}}
@@ -124,9 +132,9 @@ def load_config(
     if own:
         _replace_stages(values, own)
     for key, value in (overrides or {}).items():
-        _assign(values, key, copy.deepcopy(value))
+        _assign(values, key, _plain_copy(value))
         if key in values.get("grid", {}):
-            values["grid"][key] = _axis(key, [value])
+            values["grid"][key] = _axis(key, [_plain_copy(value)])
 
     config = Config(**values)
     if (cells := math.prod(map(len, config.grid.values()))) > MAX_CELLS:
@@ -140,6 +148,17 @@ def load_config(
             except UserError as error:
                 raise UserError(f"In the grid: {error}") from None
     return config
+
+
+def _plain_copy(value: Any) -> Any:
+    """Paths and NumPy's values, as a caller in Python has them, become what YAML and JSON can hold."""
+    if isinstance(value, Mapping):
+        return {key: _plain_copy(inner) for key, inner in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain_copy, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return str(value) if isinstance(value, PurePath) else copy.deepcopy(value)
 
 
 def _replace_stages(values: dict[str, Any], own: Mapping[str, Any]) -> None:
@@ -174,9 +193,8 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         values[section] = {**current, rest: value} if isinstance(current, dict) else current
     elif section in Config.model_fields:
         # An empty section is no section, except where null switches something off.
-        values[section] = (
-            {} if value is None and section in ("data", "image", "distort", "report") else _in_full(key, value)
-        )
+        is_empty = value is None and section in ("data", "image", "distort", "report")
+        values[section] = {} if is_empty else _in_full(key, value)
     else:
         _assign_to_stages(values, section, rest, value)
 

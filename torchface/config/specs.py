@@ -29,9 +29,8 @@ def normalise(spec: Any, place: Place, where: str) -> Spec:
         raise UserError(f"{where}: {_not_a_stage(kind, settings, place)}")
     if issubclass(stage, Classifier) != (place == "classifier"):
         other = "classifier" if place == "features" else "features"
-        hint = " A classifier of your own subclasses torchface.Classifier." * (
-            kind not in STAGES and place != "features"
-        )
+        is_own_classifier = kind not in STAGES and place == "classifier"
+        hint = " A classifier of your own subclasses torchface.Classifier." if is_own_classifier else ""
         raise UserError(f"{where}: {kind} belongs under {other}.{hint}")
     settings = {} if settings is None else settings
     if not isinstance(settings, dict):
@@ -135,11 +134,16 @@ def with_defaults(spec: Spec) -> Spec:
 def summary(value: Any) -> str:
     """A setting's value in a few words, for a grid's labels: {"knn": {"k": 3}} is "knn(k=3)"."""
     if isinstance(value, list):
-        return ("+" if any(isinstance(item, dict) for item in value) else ",").join(map(summary, value)) or "none"
+        joint = "+" if any(isinstance(item, dict) for item in value) else ","
+        return joint.join(map(summary, value)) or "none"
+    if isinstance(value, dict):
+        return ", ".join(_named_summary(key, inner) for key, inner in value.items()) or "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "null" if value is None else str(value)
+
+
+def _named_summary(name: str, value: Any) -> str:
     if not isinstance(value, dict):
-        return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    parts = [
-        f"{key}={summary(inner)}" if not isinstance(inner, dict) else f"{key}({summary(inner)})" if inner else key
-        for key, inner in value.items()
-    ]
-    return ", ".join(parts) or "none"
+        return f"{name}={summary(value)}"
+    return f"{name}({summary(value)})" if value else name

@@ -19,7 +19,6 @@ class _Loader(yaml.SafeLoader):
     """YAML 1.2's scalars: 1e-3 is a number, and neither `no` nor 010 is read as something else."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-    depth = 0
 
     def fetch_more_tokens(self) -> None:
         if max(self.flow_level, len(self.indents)) > MAX_DEPTH:

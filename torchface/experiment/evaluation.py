@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,15 @@ import numpy as np
 
 from torchface.config.schema import Config, load_config
 from torchface.data.images.distortion import Distortion
-from torchface.data.images.loading import DetectionStatus
 from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.loaded import LoadedSet
+from torchface.data.sets.names import respeller
 from torchface.data.sets.settings import DEMO, DataSettings, typed_path
 from torchface.errors import UserError, counted, some
 from torchface.experiment import notes
 from torchface.experiment.diagnostics import diagnose
 from torchface.experiment.result import Result
-from torchface.metrics.predictions import predict
+from torchface.metrics.predictions import Predictions, predict
 from torchface.recognizer.model import Recognizer
 from torchface.stages.feature_set import FeatureSet
 
@@ -33,29 +34,28 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
     faces = LoadedSet.scan(dataset, model.preprocessor)
 
     # The model's classes come first, so a class is also its column.
-    classes = list(dict.fromkeys([*map(str, model.names), *dataset.classes]))
+    known = dict.fromkeys(map(str, model.names))
+    labels = list(map(respeller(known), dataset.classes))
+    classes = list(dict.fromkeys([*known, *labels]))
     index_of = {name: index for index, name in enumerate(classes)}
-    targets = np.array([index_of[name] for name in dataset.classes])[faces.targets]
-    readable = np.flatnonzero(faces.status != DetectionStatus.DAMAGED)
-    has_face = faces.status < DetectionStatus.NONE
-    learned = np.flatnonzero(np.isin(faces.hashes, model.provenance.trained[:, 0]) & has_face[faces.photo_of])
+    targets = np.array([index_of[label] for label in labels])[faces.targets]
+    learned = np.flatnonzero(np.isin(faces.hashes, model.provenance.trained[:, 0]) & faces.has_face)
     if data is None:
-        used = test = np.sort(_own_test_set(model, faces, targets, readable))
+        used = test = np.sort(_own_test_set(model, faces, targets))
         strangers, faces.damage = test[:0], {}
     else:
         faces.refuse_damage()
-        used = np.setdiff1d(readable, faces.photo_of[learned])
-        test, strangers = used[targets[used] < len(model.names)], used[targets[used] >= len(model.names)]
-        _require_some(test, readable, used, classes[len(model.names) :], model)
+        used = np.setdiff1d(faces.readable, faces.photo_of[learned])
+        test, strangers = used[targets[used] < len(known)], used[targets[used] >= len(known)]
+        _require_some(test, faces.readable, used, classes[len(known) :], model)
 
-    counts = notes.count_data(dataset, used)
-    result = Result(model, None, notes.data_name(dataset), classes, dataset.samples, counts)
-    result.image_counts = notes.image_counts(dataset, used)
+    result = replace(Result.blank(model, config, dataset, used), config=None, classes=classes)
     result.notes = notes.file_notes(faces, used)
     if data is not None:
-        counts |= {"trained_on": len(readable) - len(used), "unknown": len(strangers)}
-        if counts["trained_on"]:
-            result.notes[f"{counted(counts['trained_on'], 'image')} that the model was trained on are left out"] = []
+        trained_on = len(faces.readable) - len(used)
+        result.counts |= {"trained_on": trained_on, "unknown": len(strangers)}
+        if trained_on:
+            result.notes[f"{counted(trained_on, 'image')} that the model was trained on are left out"] = []
         if len(strangers):
             apart = f"{counted(len(strangers), 'image')} of people whom the model does not know are counted apart"
             result.notes[apart] = [classes[index] for index in np.unique(targets[strangers])]
@@ -64,18 +64,18 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
         rows = faces.rows(indices, model.device, partial(distortion.apply, seed=config.seed))
         return FeatureSet.of(rows, targets[indices], model.device)
 
-    gallery, probes = images(learned, Distortion()), images(test, config.distort)
-    columns = np.arange(len(model.names))
-    result.predictions = predict(model, probes, columns, test, has_face[test], result.verification)
-    result.diagnostics = diagnose(model, gallery, probes.subset(np.flatnonzero(has_face[test])), config.report.faces)
-    if config.report.faces:
-        result.diagnostics.add_probes(result.predictions, probes, gallery, strangers=False)
-    if len(strangers):
-        probes = images(strangers, config.distort)
-        result.strangers = predict(model, probes, columns, strangers, has_face[strangers], result.verification)
+    def tested(indices: np.ndarray, probes: FeatureSet, are_strangers: bool) -> Predictions:
+        found = predict(model, probes, np.arange(len(known)), indices, faces.has_face[indices], result.verification)
         if config.report.faces:
-            result.diagnostics.add_probes(result.strangers, probes, gallery, strangers=True)
-    result.distortion, result.false_accept_rates = config.distort, config.report.false_accept_rates
+            result.diagnostics.add_probes(found, probes, gallery, are_strangers)
+        return found
+
+    gallery, probes = images(learned, Distortion()), images(test, config.distort)
+    with_faces = probes.subset(np.flatnonzero(faces.has_face[test]))
+    result.diagnostics = diagnose(model, gallery, with_faces, config.report.faces)
+    result.predictions = tested(test, probes, are_strangers=False)
+    if len(strangers):
+        result.strangers = tested(strangers, images(strangers, config.distort), are_strangers=True)
     result.notes |= notes.result_notes(result)
     return result
 
@@ -102,12 +102,10 @@ def _evaluation_config(model: Recognizer, data: str | Path | None, overrides: Ma
     return config
 
 
-def _own_test_set(model: Recognizer, faces: LoadedSet, targets: np.ndarray, readable: np.ndarray) -> np.ndarray:
-    present = defaultdict(list)
-    for index, key in zip(
-        readable.tolist(), zip(faces.hashes[readable].tolist(), targets[readable].tolist(), strict=True), strict=True
-    ):
-        present[key].append(index)
+def _own_test_set(model: Recognizer, faces: LoadedSet, targets: np.ndarray) -> np.ndarray:
+    present, hashes, columns = defaultdict(list), faces.hashes.tolist(), targets.tolist()
+    for index in faces.readable.tolist():
+        present[hashes[index], columns[index]].append(index)
     test, missing = [], []
     for content, column in model.provenance.tested.tolist():
         if present[content, column]:

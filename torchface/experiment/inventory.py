@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from torchface.data.images.decoding import as_image, upright_size
-from torchface.data.images.loading import DetectionStatus
 from torchface.data.images.preprocessor import ImageSettings, Preprocessor
 from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.loaded import LoadedSet
-from torchface.errors import UserError
+from torchface.errors import Notes, UserError
 from torchface.progress import track
 
 SHEET_PEOPLE, SHEET_IMAGES = 60, 12
@@ -22,7 +21,7 @@ class Inventory:
     sizes: Counter[tuple[int, int]]  # height and width
     damaged: list[str]
     ignored: list[str]
-    notes: dict[str, list[str]]  # how the set was understood
+    notes: Notes  # how the set was understood
     duplicates: list[list[str]]  # the same image, under one name
     conflicts: list[list[str]]  # the same image, under two
     sheet: dict[str, np.ndarray]  # the first images of the first classes
@@ -37,7 +36,7 @@ def take_inventory(dataset: FaceDataset) -> Inventory:
     sizes: Counter[tuple[int, int]] = Counter()
     by_class, by_content = defaultdict(list), defaultdict(list)
     hashes = faces.hashes.tolist()
-    for index in track(np.flatnonzero(faces.status != DetectionStatus.DAMAGED).tolist(), "Checking"):
+    for index in track(faces.readable.tolist(), "Checking"):
         sample = dataset.samples[index]
         sizes[upright_size(as_image(dataset.source.content(sample)))] += 1
         by_class[sample.label].append(index)
@@ -47,9 +46,8 @@ def take_inventory(dataset: FaceDataset) -> Inventory:
     conflicts: list[list[str]] = []
     for same in by_content.values():
         if len(same) > 1:
-            (conflicts if len({sample.label for sample in same}) > 1 else duplicates).append(
-                [sample.source for sample in same]
-            )
+            kind = conflicts if len({sample.label for sample in same}) > 1 else duplicates
+            kind.append([sample.source for sample in same])
     sheet = {
         name: faces.load(np.array(indices[:SHEET_IMAGES])).numpy()
         for name, indices in list(by_class.items())[:SHEET_PEOPLE]

@@ -13,7 +13,6 @@ from torch import nn
 from torchface.classifiers.bp import BPNetwork
 from torchface.config import specs
 from torchface.config.schema import Config
-from torchface.data.images.loading import DetectionStatus
 from torchface.data.splits.protocols import Split, k_folds
 from torchface.errors import UserError
 from torchface.experiment.protocol import Protocol
@@ -57,20 +56,26 @@ class Method:
     def fit_saved(self) -> Fitted:
         """The model that a run keeps."""
         protocol = self.protocol
-        return self.fit(protocol.saved_training, protocol.splits[0].background if protocol.is_single else None)
+        gallery, faces = self.gallery(protocol.saved_training)
+        protocol.require_everyone(gallery)
+        background = protocol.splits[0].background if protocol.is_single else None
+        return self._fit(gallery, faces, background, clamp_to_data=False, calibrated=True)
 
-    def fit(
+    def fit_split(self, split: Split) -> Fitted:
+        """The model that is tested on one split."""
+        gallery, faces = self.gallery(split.train)
+        return self._fit(gallery, faces, split.background, self.protocol.clamp_to_data, split.needs_threshold)
+
+    def _fit(
         self,
-        train: np.ndarray,
-        background: np.ndarray | None = None,
-        clamp_to_data: bool = False,
-        calibrated: bool = True,
+        gallery: FeatureSet,
+        faces: np.ndarray,
+        background: np.ndarray | None,
+        clamp_to_data: bool,
+        calibrated: bool,
     ) -> Fitted:
-        """The method's model for these training images. Given any `background` ones, its features learn from those."""
+        """Given any `background` images, the features learn from those, and not from the gallery."""
         protocol = self.protocol
-        gallery, faces = self.gallery(train)
-        if not clamp_to_data and train is protocol.saved_training:
-            protocol.require_everyone(gallery)
         others = self.gallery(background) if background is not None and len(background) else None
         config, features, classifier = self.unfitted(*(others or (gallery, faces)), clamp_to_data)
         if others:
@@ -122,7 +127,7 @@ class Method:
     def rates(self, tree: StageTree, cells: Sequence[Config], gallery: FeatureSet, test: np.ndarray) -> np.ndarray:
         """Each cell's rank-1 rate, or NaN if it could not be fitted."""
         rates = np.full(len(cells), np.nan)
-        has_face = self.protocol.faces.status[self.protocol.faces.photo_of[test]] != DetectionStatus.NONE
+        has_face = self.protocol.faces.has_face[test]
         for key, distortion in {repr(cell.distort): cell.distort for cell in cells}.items():
             probes = self.protocol.images(test, distortion)
             columns = tree.predict(probes)
@@ -139,7 +144,7 @@ class Method:
         if not (cells := [cell for index, cell in enumerate(cells) if whole and not whole.error(index)]):
             raise UserError("choose_on_folds needs a grid over stages' settings, with the config's other values on it.")
         photos, rng = self.protocol.faces.photo_of[faces], random.Random(self.config.seed)
-        folds: list[Split] = k_folds(self.protocol.dataset, self.config.choose_on_folds or 0, rng, np.sort(photos))
+        folds = k_folds(self.protocol.dataset, self.config.choose_on_folds or 0, rng, np.sort(photos))
         if not folds:
             raise UserError("choose_on_folds needs people with two training images or more. Add images, or remove it.")
         right = np.zeros(len(cells))

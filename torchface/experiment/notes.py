@@ -1,17 +1,13 @@
-"""What a run used, and all that it left out or that could mislead."""
+"""All that a run left out, or that could mislead."""
 
 import re
 from collections import Counter
-from pathlib import PurePath
 
 import numpy as np
 
 from torchface.data.images.files import stem
 from torchface.data.images.loading import DetectionStatus
-from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.loaded import LoadedSet
-from torchface.data.sets.selection import owner
-from torchface.data.sets.settings import typed_path
 from torchface.errors import Notes, counted
 from torchface.experiment.protocol import Protocol
 from torchface.experiment.result import Result
@@ -19,28 +15,6 @@ from torchface.metrics.rates import wilson_interval
 from torchface.text import percent
 
 _FULL_NAME = re.compile(r"[A-Z][a-z]+(_[A-Z][a-z]+)+(?=_[0-9]+$)")
-
-
-def count_data(dataset: FaceDataset, used: np.ndarray) -> dict[str, int]:
-    found = dataset.source.samples
-    counts = {
-        "people": len({owner(dataset.samples[index]) for index in used}),
-        "people_found": len(set(map(owner, found))),
-        "images": len(used),
-        "images_found": len(found),
-    }
-    return counts | ({"groups": len(dataset.classes)} if dataset.settings.classes == "groups" else {})
-
-
-def image_counts(dataset: FaceDataset, used: np.ndarray) -> dict[str, int]:
-    counts = np.bincount(np.array(dataset.targets)[used])
-    return {dataset.classes[label]: int(counts[label]) for label in np.flatnonzero(counts)}
-
-
-def data_name(dataset: FaceDataset) -> str:
-    """The last part of the path only, since a report is made to be passed on."""
-    path = dataset.settings.path or ""
-    return path if path == "demo" else PurePath(typed_path(path).resolve()).name
 
 
 def file_notes(faces: LoadedSet, used: np.ndarray) -> Notes:
@@ -73,9 +47,7 @@ def protocol_notes(protocol: Protocol) -> Notes:
         return notes
     named = {(sample.label, match[0]) for sample in samples[:5000] if (match := _FULL_NAME.match(stem(sample.source)))}
     if max(Counter(label for label, _ in named).values(), default=0) >= 10:
-        notes[
-            "File names suggest many people in one folder. If the folders are groups, set data.classes to groups"
-        ] = []
+        notes["File names suggest many people in a folder. If the folders are groups, set data.classes to groups"] = []
     return notes
 
 
@@ -105,7 +77,7 @@ def _people_across_sides(protocol: Protocol) -> str:
 
 
 def _on_both_sides(protocol: Protocol) -> list[str]:
-    hashes, has_face = protocol.faces.hashes.numpy(), protocol.faces.status != DetectionStatus.NONE
+    hashes, has_face = protocol.faces.hashes.numpy(), protocol.faces.has_face
     if len(np.unique(hashes[protocol.used])) == len(protocol.used):
         return []
     pairs = set()

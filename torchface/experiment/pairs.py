@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from torchface.data.images.distortion import Distortion
-from torchface.data.images.loading import DetectionStatus
 from torchface.data.splits.pairs import Pairs
 from torchface.data.splits.protocols import Split
 from torchface.errors import UserError
@@ -50,7 +49,7 @@ def judge_pairs(
         embedded = collect(executor.transform(features, protocol.images(images, distortion)).floats()).flatten(1)
         batches = torch.from_numpy(places.reshape(-1, 2)).split(rows_per_tile(embedded.shape[1], embedded.device))
         scores = torch.cat([classifier.pair_scores(embedded[rows[:, 0]], embedded[rows[:, 1]]) for rows in batches])
-        has_faces = (protocol.faces.status[pairs.samples] != DetectionStatus.NONE).all(1)
+        has_faces = protocol.faces.has_face[pairs.samples].all(1)
         return np.where(has_faces, scores.cpu().numpy(), -np.inf), np.equal(*protocol.faces.targets[pairs.samples.T])
 
     scores, same = scored(test, distortion)

@@ -31,15 +31,15 @@ class Protocol:
         self.faces = self.plan.faces(config.image, device)
         self.faces.refuse_damage()
 
-        self.used = wanted[self.faces.status[wanted] != DetectionStatus.DAMAGED]
+        self.used = np.intersect1d(wanted, self.faces.readable)
         self.splits = [self._usable(split) for split in declared] or self._estimate_folds()
         self.is_estimate = not declared
         # With one split, its model is the one saved. Otherwise the splits only measure, and the model learns from all.
         self.is_single = len(declared) == 1
         self.of_pairs = bool(config.split and config.split.pairs)
-        self.clamp_to_data = not declared or bool(
-            config.split and (config.split.folds or config.split.leave_one_out or config.split.pairs)
-        )
+        # A fold has fewer images than the settings were chosen for, so it lowers counts such as `components`.
+        has_folds = bool(config.split and (config.split.folds or config.split.leave_one_out))
+        self.clamp_to_data = self.is_estimate or has_folds or self.of_pairs
         self.saved_training = declared[0].train if self.is_single else wanted
         self._remembered: dict[object, FeatureSet] = {}
 
@@ -74,7 +74,7 @@ class Protocol:
         return folds[: np.searchsorted(tested, ESTIMATE_IMAGES) + 1]
 
     def with_faces(self, images: np.ndarray) -> np.ndarray:
-        return images[self.faces.status[images] < DetectionStatus.NONE]
+        return images[self.faces.has_face[images]]
 
     def gallery(self, train: np.ndarray, features: Chain) -> tuple[FeatureSet, np.ndarray]:
         """The faces to learn from in these images, and their indices. `features` help to tell whose face is whose."""

@@ -1,13 +1,16 @@
 """All that a run found, in plain arrays, ready to be shown."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from torchface.config.schema import Config
 from torchface.data.images.distortion import Distortion
+from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.samples import Sample
+from torchface.data.sets.selection import owner
+from torchface.data.sets.settings import DEMO, typed_path
 from torchface.errors import Notes
 from torchface.experiment.diagnostics import Diagnostics
 from torchface.metrics.pairs import PairDecisions
@@ -15,6 +18,8 @@ from torchface.metrics.predictions import Predictions
 from torchface.metrics.rates import OpenSet, wilson_interval
 from torchface.metrics.verification import Verification
 from torchface.recognizer.model import Recognizer
+
+AccuracyKind = Literal["test set", "mean over splits", "mean over folds of pairs", "estimate from folds"]
 
 
 @dataclass
@@ -46,7 +51,8 @@ class Result:
 
     model: Recognizer
     config: Config | None  # None for the evaluation of a saved model
-    data_name: str
+    data_name: str  # the last part of the path only, since a report is made to be passed on
+    is_demo: bool
     classes: list[str]
     samples: list[Sample]  # what `predictions` index
     # People, or classes, and images: how many were used, of how many found.
@@ -56,14 +62,32 @@ class Result:
     verification: Verification = field(default_factory=Verification)  # false if there are no scores of both kinds
     false_accept_rates: list[float] = field(default_factory=list)  # at which to report the true-accept rate
     image_counts: dict[str, int] = field(default_factory=dict)  # of each class that was used
-    # "test set", "mean over splits", "mean over folds of pairs" or "estimate from folds"
-    accuracy_kind: str = "test set"
+    accuracy_kind: AccuracyKind = "test set"
     strangers: Predictions | None = None
     distortion: Distortion = field(default_factory=Distortion)  # of the test images
     grid: Grid | None = None
     chosen: dict[str, Any] = field(default_factory=dict)  # by `choose_on_folds`
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     notes: Notes = field(default_factory=dict)
+
+    @classmethod
+    def blank(cls, model: Recognizer, config: Config, dataset: FaceDataset, used: np.ndarray) -> "Result":
+        """With the settings and the counts of the samples `used`, and no scores yet."""
+        found, is_demo = dataset.source.samples, config.data.path == DEMO
+        counts = {
+            "people": len({owner(dataset.samples[index]) for index in used}),
+            "people_found": len(set(map(owner, found))),
+            "images": len(used),
+            "images_found": len(found),
+        }
+        if config.data.classes == "groups":
+            counts["groups"] = len(dataset.classes)
+        name = DEMO if is_demo else typed_path(config.data.path or "").resolve().name
+        result = cls(model, config, name, is_demo, dataset.classes, dataset.samples, counts)
+        labels, sizes = np.unique(np.array(dataset.targets)[used], return_counts=True)
+        result.image_counts = {dataset.classes[label]: int(size) for label, size in zip(labels, sizes, strict=True)}
+        result.distortion, result.false_accept_rates = config.distort, config.report.false_accept_rates
+        return result
 
     def __repr__(self) -> str:
         return f"Result({self.data_name!r}, accuracy={self.accuracy}, test_count={self.test_count})"

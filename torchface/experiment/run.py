@@ -103,11 +103,7 @@ def _record_test_set(protocol: Protocol, saved: Fitted) -> None:
 
 
 def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records) -> Result:
-    dataset = protocol.dataset
-    counts = notes.count_data(dataset, protocol.used)
-    result = Result(saved.model, config, notes.data_name(dataset), dataset.classes, dataset.samples, counts)
-    result.image_counts = notes.image_counts(dataset, protocol.used)
-    result.distortion, result.false_accept_rates = config.distort, config.report.false_accept_rates
+    result = Result.blank(saved.model, config, protocol.dataset, protocol.used)
     result.verification, result.pairs = records.verification, records.pairs
     if protocol.of_pairs:
         result.accuracy_kind = "mean over folds of pairs"
@@ -160,11 +156,9 @@ def _grid(
     for index in sorted(set(range(len(cells))) - set(here)):
         elsewhere[_setup(cells[index])].append(index)
     for indices in track(list(elsewhere.values()), "Grid"):
-        own = [cells[index] for index in indices]
-        other = Protocol(
-            own[0], protocol.device, Plan(own[0], [protocol.plan]) if own[0].image == config.image else None
-        )
-        found = Runner(Method(other, own[0], own, modules)).run(cells_only=True)
+        found = attempt(_run_elsewhere, protocol, [cells[index] for index in indices], modules)
+        if isinstance(found, UserError):
+            found = Records(cell_errors=[str(found)])
         for index, rates in zip(indices, np.transpose(found.cell_rates), strict=False):
             by_split[index] = rates
         records.cell_errors += found.cell_errors
@@ -176,6 +170,14 @@ def _grid(
     shape = tuple(map(len, config.grid.values()))
     place = None if marked is None else tuple(int(index) for index in np.unravel_index(marked, shape))
     return Grid(config.grid, by_split, place, list(dict.fromkeys(filter(None, conventions))))
+
+
+def _run_elsewhere(protocol: Protocol, cells: list[Config], modules: Sequence[nn.Module]) -> Records:
+    """For cells that all have the same data, image, split and seed, which are not those of `protocol`."""
+    first = cells[0]
+    # Plans keep all that they share, so images of another size are read apart, and then let go.
+    plan = Plan(first, [protocol.plan] if first.image == protocol.config.image else [])
+    return Runner(Method(Protocol(first, protocol.device, plan), first, cells, modules)).run(cells_only=True)
 
 
 def _model_key(config: Config) -> object:

@@ -7,7 +7,6 @@ from typing import cast
 import numpy as np
 
 from torchface.classifiers.bp import BPNetwork
-from torchface.data.images.loading import DetectionStatus
 from torchface.data.splits.protocols import Split
 from torchface.errors import Notes, UserError, attempt, collecting_notes
 from torchface.experiment.method import Fitted, Method
@@ -96,27 +95,23 @@ class Runner:
         for images, found in ((split.test, records.known), (split.strangers, records.strangers)):
             if len(images):
                 probes, classes = self.protocol.images(images, self.config.distort), fitted.gallery.classes
-                has_face = self.protocol.faces.status[images] != DetectionStatus.NONE
-                tally = records.verification
+                has_face, tally = self.protocol.faces.has_face[images], records.verification
                 found.append(predict(fitted.model, probes, classes, images, has_face, tally, number, check_faces))
         return fitted
 
     def _model_of(self, number: int) -> Fitted:
-        protocol, split = self.protocol, self.protocol.splits[number]
-        is_plain = not (split.needs_threshold or self.config.choose_on_folds)
-        if (
-            number not in self._ahead
-            and is_plain
-            and isinstance(self.method.stage(self.config.classifier, True), BPNetwork)
-        ):
-            count = min(
-                MAX_STACKED, STACKED_PIXELS // (len(split.train) * math.prod(protocol.faces.preprocessor.shape))
-            )
-            if count > 1 and len(splits := protocol.splits[number : number + count]) > 1:
-                self._ahead = dict(enumerate(self.method.fit_stacked(splits), number))
-        return self._ahead.pop(number, None) or self.method.fit(
-            split.train, split.background, protocol.clamp_to_data, split.needs_threshold
-        )
+        if number not in self._ahead and len(splits := self._stackable(number)) > 1:
+            self._ahead = dict(enumerate(self.method.fit_stacked(splits), number))
+        return self._ahead.pop(number, None) or self.method.fit_split(self.protocol.splits[number])
+
+    def _stackable(self, first: int) -> list[Split]:
+        """The splits from this one on whose networks can train together."""
+        split = self.protocol.splits[first]
+        is_network = isinstance(self.method.stage(self.config.classifier, True), BPNetwork)
+        if not is_network or split.needs_threshold or self.config.choose_on_folds:
+            return []
+        pixels = len(split.train) * math.prod(self.protocol.faces.preprocessor.shape)
+        return self.protocol.splits[first : first + min(MAX_STACKED, STACKED_PIXELS // pixels)]
 
     def _judge_pairs(self, split: Split) -> PairDecisions:
         features = Chain(self.method.stage(spec, True) for spec in self.config.features)

@@ -16,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from torchface.data.sets.samples import shared_start
@@ -148,7 +149,7 @@ def plot_frame(
     x_label: str, y_label: str, legend: Sequence[str] = (), right: float = 0.25, tick_room: float = 0
 ) -> Axes:
     """With room below for a `legend` of these labels, and for ticks that take so many more inches."""
-    axes = frame(WIDTH - 0.9 - right, 2.9, left=0.9, bottom=0.6 + tick_room + legend_room(legend), right=right)
+    axes = frame(WIDTH - 0.9 - right, 2.9, left=0.9, bottom=0.6 + tick_room + _legend_room(legend), right=right)
     axes.grid(True)
     axes.set_xlabel(x_label)
     axes.set_ylabel(y_label)
@@ -158,15 +159,19 @@ def plot_frame(
     return axes
 
 
+def use_whole_ticks(axes: Axes, most: int = 5) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10]))
+
+
 def frame_3d(legend: Sequence[str] = ()) -> Any:
-    return frame(WIDTH - 0.65, 3.6, left=0.05, bottom=0.4 + legend_room(legend), right=0.6, top=-0.2, projection="3d")
+    return frame(WIDTH - 0.65, 3.6, left=0.05, bottom=0.4 + _legend_room(legend), right=0.6, top=-0.2, projection="3d")
 
 
 def _legend_columns(labels: Sequence[str]) -> int:
     return max(1, int((WIDTH - 0.2) / (0.6 + LETTER * max(map(width_of, labels), default=0))))
 
 
-def legend_room(labels: Sequence[str]) -> float:
+def _legend_room(labels: Sequence[str]) -> float:
     return LEGEND_ROW * -(-len(labels) // _legend_columns(labels))
 
 
@@ -193,17 +198,17 @@ def width_of(text: str) -> float:
 
 def colours(count: int) -> np.ndarray:
     if count <= 10:
-        return np.array(
-            [
-                matplotlib.colors.to_rgba(BLUE),
-                matplotlib.colors.to_rgba(ORANGE),
-                *matplotlib.colormaps["tab10"]([2, 4, 5, 6, 7, 8, 9, 1]),
-            ]
-        )[:count]
+        others = matplotlib.colormaps["tab10"]([2, 4, 5, 6, 7, 8, 9, 1])
+        return np.vstack([matplotlib.colors.to_rgba_array([BLUE, ORANGE]), others])[:count]
     # Steps of the golden ratio keep neighbouring classes far apart in hue.
     steps = np.arange(count)
     hsv = np.stack([steps * 0.618034 % 1, 0.55 + 0.4 * (steps % 2), 0.95 - 0.17 * (steps % 3)], axis=1)
     return matplotlib.colors.hsv_to_rgb(hsv)
+
+
+def as_rgb(pixels: np.ndarray) -> Image.Image:
+    """From (C, H, W) uint8, grey or colour."""
+    return Image.fromarray(np.repeat(pixels, 3 // len(pixels), axis=0).transpose(1, 2, 0))
 
 
 def render(axes: Axes, section: str, name: str, title: str, caption: str) -> RenderedFigure:

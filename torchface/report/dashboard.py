@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ImageOps
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from torchface.config import specs
+from torchface.config.schema import without_folders
 from torchface.errors import note_sentence
 from torchface.experiment.result import Result
 from torchface.report import summary
-from torchface.report.canvas import RenderedFigure
+from torchface.report.canvas import RenderedFigure, as_rgb
 from torchface.report.grid_table import GridTable
 from torchface.stages.diagnostics import TrainingHistory
 from torchface.text import markdown_block, printable
@@ -30,7 +31,7 @@ MAX_CURVES, MAX_OVERLAID = 100, 16
 
 def write_dashboard(folder: Path, result: Result, pictures: list[RenderedFigure]) -> None:
     rates = _rates(result)
-    write_session(folder, "settings", run_settings(result), rates)
+    write_session(folder, "settings", _run_settings(result), rates)
     with events_in(folder) as writer:
         add_figures(writer, pictures)
         for tag, rate in rates.items():
@@ -106,7 +107,7 @@ def _rates(result: Result) -> dict[str, float]:
     return {tag: rate for tag, rate in rates.items() if rate is not None}
 
 
-def run_settings(result: Result) -> dict[str, Any]:
+def _run_settings(result: Result) -> dict[str, Any]:
     """Every setting that bears on the result, by dotted name."""
     model = result.model
     sections = summary.config_values(result.config, portable=True) if result.config else {}
@@ -115,7 +116,7 @@ def run_settings(result: Result) -> dict[str, Any]:
         "reject": model.calibration.settings and model.calibration.settings.model_dump(),
         "distort": result.distortion.model_dump(),
     }
-    chain = specs.describe_chain(model.stages)[0]
+    chain = without_folders("", specs.describe_chain(model.stages)[0])
     return dotted_settings(sections, chain) | {"data": result.data_name, "recipe": summary.recipe(result)}
 
 
@@ -136,8 +137,7 @@ def dotted_settings(sections: Mapping[str, Any], chain: list[specs.Spec]) -> dic
 
 def _add_curves(writer: SummaryWriter, folder: Path, table: GridTable) -> None:
     """Steps are the column's values, such as the dimension; or, if those are not whole, their places."""
-    whole = table.positions and all(isinstance(position, int) for position in table.positions)
-    steps = table.positions if table.positions and whole else range(len(table.columns))
+    steps = table.whole_positions or range(len(table.columns))
 
     def add(writer: SummaryWriter, title: str, rates: np.ndarray) -> None:
         for step, rate in sorted(zip(steps, rates.tolist(), strict=True)):
@@ -160,10 +160,7 @@ def _add_embedding(writer: SummaryWriter, result: Result) -> None:
     labels = [printable(result.classes[index]).strip() or "?" for index in diagnostics.embedded_classes]
     thumbnails = None
     if diagnostics.thumbnails is not None:  # they must be square floats
-        images = (
-            Image.fromarray(np.repeat(image, 3 // len(image), axis=0).transpose(1, 2, 0))
-            for image in diagnostics.thumbnails
-        )
+        images = map(as_rgb, diagnostics.thumbnails)
         squares = [np.asarray(ImageOps.pad(image, (THUMBNAIL, THUMBNAIL), color="white")) for image in images]
         thumbnails = torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2) / 255
     writer.add_embedding(diagnostics.embedding, labels, thumbnails, global_step=0, tag="faces")

@@ -10,7 +10,7 @@ from PIL import Image
 
 from torchface.experiment.result import Result
 from torchface.metrics.predictions import NOBODY
-from torchface.report.canvas import DPI, INK, MUTED, RenderedFigure, frame, render, told_apart
+from torchface.report.canvas import DPI, INK, MUTED, RenderedFigure, as_rgb, frame, render, told_apart
 from torchface.report.wording import distortion_words
 from torchface.stages.diagnostics import Pictures
 
@@ -53,8 +53,8 @@ def montage(rows: Sequence[Sequence[Tile]], image_width: int, left: float = 0.15
             x, y = across * step[0], down * step[1]
             for place, image in enumerate(images):
                 if image is not None:
-                    picture = Image.fromarray(np.repeat(_stretched(image), 3 // len(image), axis=0).transpose(1, 2, 0))
-                    sheet.paste(picture.resize(size, Image.Resampling.BICUBIC), (x + place * size[0], y))
+                    picture = as_rgb(_stretched(image)).resize(size, Image.Resampling.BICUBIC)
+                    sheet.paste(picture, (x + place * size[0], y))
             for number, text in enumerate(lines, 1):
                 baseline = y + size[1] + number * LINE - 3
                 axes.text(x + tile_width / 2, baseline, text, ha="center", color=INK if number == 1 else MUTED)

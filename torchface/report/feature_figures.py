@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, NullLocator
 
 from torchface.experiment.result import Result
 from torchface.report.canvas import (
@@ -21,6 +21,7 @@ from torchface.report.canvas import (
     plot_frame,
     render,
     told_apart,
+    use_whole_ticks,
 )
 from torchface.stages.diagnostics import Spectrum
 
@@ -33,7 +34,7 @@ def spectrum(explained: np.ndarray, kept: int | None = None) -> Axes:
     axes = plot_frame("Component", "Share of the variance (%)")
     numbers = np.arange(1, len(explained) + 1)
     axes.plot(numbers, 100 * explained, "o-" if len(numbers) <= 30 else "-", color=BLUE)
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    use_whole_ticks(axes, 8)
     if len(numbers) > 30 and explained[0] > 30 * explained[-1]:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -55,6 +56,10 @@ def spectrum(explained: np.ndarray, kept: int | None = None) -> Axes:
     return axes
 
 
+def _legend_dots(palette: np.ndarray) -> list[Line2D]:
+    return [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette]
+
+
 def scatter(points: np.ndarray, groups: np.ndarray, names: Sequence[str], axis_names: Sequence[str]) -> Axes:
     """Two or three columns of points, one colour a group."""
     present, shades = np.unique(groups, return_inverse=True)
@@ -71,7 +76,7 @@ def scatter(points: np.ndarray, groups: np.ndarray, names: Sequence[str], axis_n
         axes.locator_params(nbins=3)
     axes.scatter(*points.T, c=palette[shades], s=22 if len(points) < 500 else 9, linewidths=0, alpha=0.9)
     if labels:
-        add_legend(axes, [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette], labels)
+        add_legend(axes, _legend_dots(palette), labels)
     return axes
 
 
@@ -90,7 +95,7 @@ def _score_plot(sets: dict[str, tuple[np.ndarray, np.ndarray]], names: Sequence[
             axes.axvline(start, color=MUTED, linewidth=0.8)
         start += len(order)
     midpoint = np.mean([scores[classes == index].mean() for index in np.unique(classes)])
-    dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours(len(present))]
+    dots = _legend_dots(colours(len(present)))
     add_legend(axes, [*dots, axes.axhline(midpoint, color=INK, linestyle="--", linewidth=1.2)], labels)
     return axes
 

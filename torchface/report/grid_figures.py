@@ -6,7 +6,6 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from torchface.report.canvas import (
@@ -23,6 +22,7 @@ from torchface.report.canvas import (
     plot_frame,
     render,
     told_apart,
+    use_whole_ticks,
     width_of,
 )
 from torchface.report.grid_table import GridTable
@@ -108,8 +108,8 @@ def _heat_map(table: GridTable) -> Axes:
 
 def _across(axes: Axes, table: GridTable) -> tuple[np.ndarray, np.ndarray]:
     """Where the columns go on the x axis, in rising order, and that order."""
-    if table.positions and all(isinstance(position, int) for position in table.positions):
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    if table.whole_positions:
+        use_whole_ticks(axes)
     places = np.array(table.positions or range(len(table.columns)), dtype=float)
     return np.sort(places), places.argsort()
 
@@ -161,26 +161,12 @@ def grid_figures(table: GridTable) -> Iterator[RenderedFigure]:
     if len(table.columns) < 2:
         return
     column_axis, row_axis = legible(table.column_axis, 30), legible(table.row_axis, 30)
-    yield render(
-        _curves(table, table.distinct_rows()),
-        SECTION,
-        "grid_curves",
-        f"Rate against {column_axis}",
-        "One curve for each row of the grid. Equal rows share one.",
-    )
-    if len(table.rows) > 1:
-        yield render(
-            _curves(table, {"": table.rates.mean(0)}),
-            SECTION,
-            "grid_mean",
-            f"Mean over {row_axis}",
-            "The average of the grid's rows.",
-        )
-    if len(table.rows) > 1 and table.positions:
-        yield render(
-            _waterfall(table),
-            SECTION,
-            "grid_waterfall",
-            "The grid as a waterfall",
-            "One sheet for each row of the grid.",
-        )
+    curves, caption = _curves(table, table.distinct_rows()), "One curve for each row of the grid. Equal rows share one."
+    yield render(curves, SECTION, "grid_curves", f"Rate against {column_axis}", caption)
+    if len(table.rows) < 2:
+        return
+    mean = _curves(table, {"": table.rates.mean(0)})
+    yield render(mean, SECTION, "grid_mean", f"Mean over {row_axis}", "The average of the grid's rows.")
+    if table.positions:
+        caption = "One sheet for each row of the grid."
+        yield render(_waterfall(table), SECTION, "grid_waterfall", "The grid as a waterfall", caption)

@@ -58,6 +58,11 @@ class GridTable:
         """A mask of the cells with the highest rate."""
         return np.isclose(self.rates, np.nan_to_num(self.rates).max(), rtol=0, atol=1e-9)
 
+    @property
+    def whole_positions(self) -> list[float] | None:
+        """The columns' values, if they are whole numbers."""
+        return self.positions if all(isinstance(own, int) for own in self.positions or ()) else None
+
     @cached_property
     def has_spread(self) -> bool:
         return bool(np.isfinite(self.spreads).any())

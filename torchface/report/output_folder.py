@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 
 from torchface.data.images.files import MANIFEST, own_files
@@ -22,18 +21,18 @@ def check_output(out: Path | None, overwrite: bool, discard_enrolled: bool = Tru
     place = out or Path("runs")
     existing = next(path for path in (place, *place.absolute().parents) if path.exists())
     if not existing.is_dir():
-        raise UserError(f"{existing} is a file. Give --out a folder.")
+        raise UserError(f"{existing} is a file. Give a folder.")
     _require_writable(existing)
     if out is None:
         return
     if not overwrite and out.is_dir() and any(not path.name.startswith(".") for path in out.iterdir()):
         raise UserError(
-            f"{out} is not empty. Give another --out, or add --overwrite to replace torchface's files in it."
+            f"{out} is not empty. Give another folder, or add --overwrite to replace torchface's files in it."
         )
     if not discard_enrolled and (names := storage.enrolled_names(out)):
         raise UserError(
             f"The model in {out} has faces that were enrolled after training, and would be lost: those of "
-            f"{some(names, 20)}. Give another --out, or add --discard-enrolled."
+            f"{some(names, 20)}. Give another folder, or add --discard-enrolled."
         )
 
 
@@ -55,13 +54,14 @@ def _require_writable(folder: Path) -> None:
 
 def new_folder(name: str) -> Path:
     stem = f"{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-') or 'run'}-{datetime.now():%Y%m%d-%H%M%S}"
-    for attempt in count(1):
-        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-        Path("runs").mkdir(exist_ok=True)
+    Path("runs").mkdir(exist_ok=True)
+    number = 1
+    while True:
+        folder = Path("runs", stem if number == 1 else f"{stem}-{number}")
         with suppress(FileExistsError):
             folder.mkdir()
             return folder
-    raise AssertionError
+        number += 1
 
 
 @contextmanager
@@ -91,10 +91,10 @@ def _move_in(staging: Path, out: Path) -> None:
     new = {path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()}
     old = _own_files(out)
     if storage.FILE_NAME not in new and (out / storage.FILE_NAME).exists():
-        raise UserError(f"{out} holds a trained model, whose files these would replace. Give another --out.")
+        raise UserError(f"{out} holds a trained model, whose files these would replace. Give another folder.")
     if foreign := sorted(name for name in new - old if (out / name).exists()):
         raise UserError(
-            f"{out} has files that torchface did not write: {some(foreign)}. Move them, or give another --out."
+            f"{out} has files that torchface did not write: {some(foreign)}. Move them, or give another folder."
         )
 
     def list_files(names: set[str]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter
 
 from torchface.experiment.result import Result
 from torchface.metrics.predictions import NOBODY, Predictions
@@ -19,10 +19,11 @@ from torchface.report.canvas import (
     plot_frame,
     render,
     told_apart,
+    use_whole_ticks,
 )
 from torchface.report.grid_figures import matrix_axes
 from torchface.stages.diagnostics import TrainingHistory
-from torchface.text import percent
+from torchface.text import exact_percent, percent
 
 MAX_CONFUSED = 50
 
@@ -73,7 +74,7 @@ def match_curves(curves: Sequence[np.ndarray], labels: Sequence[str] = ()) -> Ax
     """Each one's rates at ranks 1, 2, and so on. An empty one keeps its colour from the others."""
     axes = plot_frame("Rank", "True class within this rank (%)", labels)
     draw_curves(axes, [(range(1, len(rates) + 1), 100 * rates) if len(rates) else None for rates in curves], labels)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+    use_whole_ticks(axes)
     axes.set_ylim(min(90, 100 * np.concatenate(curves).min() - 3), 100.5)
     return axes
 
@@ -95,7 +96,8 @@ def _open_set(open_set: OpenSet) -> Axes:
         label=reached,
     )
     if open_set.asked:
-        axes.axvline(100 * open_set.asked, color=MUTED, linestyle="--", label=f"asked for: {percent(open_set.asked)}")
+        asked = f"asked for: {exact_percent(open_set.asked)}"
+        axes.axvline(100 * open_set.asked, color=MUTED, linestyle="--", label=asked)
     axes.legend(loc="lower right", frameon=True, edgecolor="white")
     return axes
 

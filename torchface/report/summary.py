@@ -1,67 +1,13 @@
-"""A result in numbers, for metrics.json, and in sentences, for the terminal and the report."""
+"""A result and its settings as text, for the terminal, the report and TensorBoard."""
 
-import math
 from typing import Any
-
-import numpy as np
 
 from torchface.config import specs, yaml_text
 from torchface.config.schema import Config, without_folders
 from torchface.errors import counted, some
 from torchface.experiment.result import Result
 from torchface.report.wording import distortion_words, method_words, split_words
-from torchface.text import percent
-
-
-def metrics(result: Result) -> dict[str, Any]:
-    values: dict[str, Any] = {
-        "accuracy": result.accuracy,
-        "accuracy_kind": result.accuracy_kind if result.accuracy is not None else None,
-        "identified": result.identified,
-        "outcomes": result.outcomes,
-        "verification": _verification(result),
-        "train_count": result.train_count,
-        "test_count": result.test_count,
-        "confidence_interval": result.interval,
-        "grid": None,
-        "data": result.counts,
-        "class_accuracy": result.class_accuracies,
-        "notes": result.notes,
-    }
-    if result.spread is not None:
-        values["splits"] = {"mean": result.accuracy, "std": result.spread, "accuracy": result.split_accuracies}
-    if grid := result.grid:
-        rates, spread = (np.where(np.isnan(own), np.array(None), own).tolist() for own in (grid.accuracy, grid.spread))
-        values["grid"] = {"axes": grid.axes, "accuracy": rates, "saved_cell": grid.marked}
-        values["grid"] |= {"std": spread} if np.isfinite(grid.spread).any() else {}
-    if result.chosen:
-        values["chosen"] = result.chosen
-    if result.predictions:
-        values["cumulative_match"] = result.cumulative_match.tolist()
-    if open_set := result.open_set:
-        values["open_set"] = {
-            "false_accept_rate_asked": open_set.asked,
-            "false_accept_rate": open_set.false_accept_rate,
-            "identification_rate": open_set.identification_rate,
-            "stranger_count": open_set.stranger_count,
-        }
-    if math.isfinite(result.model.threshold):
-        values["threshold"] = result.model.threshold
-    return values
-
-
-def _verification(result: Result) -> dict[str, Any] | None:
-    if not (verification := result.verification):
-        return None
-    values: dict[str, Any] = {
-        "eer": verification.eer,
-        "tar_at_far": {f"{rate:g}": verification.tar_at(rate) for rate in result.false_accept_rates},
-        "genuine_count": verification.genuine_count,
-        "impostor_count": verification.impostor_count,
-    }
-    if result.pairs:
-        values["thresholds"] = [fold.threshold if math.isfinite(fold.threshold) else None for fold in result.pairs]
-    return values
+from torchface.text import exact_percent, percent
 
 
 def recipe(result: Result) -> str:
@@ -122,16 +68,15 @@ def accuracy_sentence(result: Result) -> str:
 def further_sentences(result: Result) -> list[str]:
     sentences = _outcome_sentences(result) if result.predictions else []
     if not result.model.people and result.predictions:
-        sentences.append(
-            "By class: " + ", ".join(f"{name} {percent(rate)}" for name, rate in result.class_accuracies.items()) + "."
-        )
+        by_class = ", ".join(f"{name} {percent(rate)}" for name, rate in result.class_accuracies.items())
+        sentences.append(f"By class: {by_class}.")
     if result.chosen:
-        sentences.append(f"Chosen on folds of the training set: {specs.summary(result.chosen)}.")
+        sentences.append(f"Chosen on folds of the training set: {specs.summary(without_folders('', result.chosen))}.")
     if note := result.model.calibration.note:
         sentences.append(note)
     if (verification := result.verification) and result.model.people:
         rates = {rate: verification.tar_at(rate) for rate in result.false_accept_rates}
-        reached = [f"{percent(tar)} at {100 * rate:g}%" for rate, tar in rates.items() if tar is not None]
+        reached = [f"{percent(tar)} at {exact_percent(rate)}" for rate, tar in rates.items() if tar is not None]
         sentences.append(
             f"Verification (is this the same person?): equal error rate (EER) {percent(verification.eer)}"
             + (f"; true accepts (TAR) of {', '.join(reached)} false accepts (FAR)." if reached else ".")
@@ -151,7 +96,7 @@ def _outcome_sentences(result: Result) -> list[str]:
             f"{outcomes['refused']:,} and misnames {outcomes['misnamed']:,}.{remedy}"
         )
     if open_set := result.open_set:
-        asked = f"; asked for {percent(open_set.asked)}" if open_set.asked else ""
+        asked = f"; asked for {exact_percent(open_set.asked)}" if open_set.asked else ""
         sentences.append(
             f"Strangers let in: {outcomes['let_in']:,} of {counted(open_set.stranger_count, 'image')} "
             f"({percent(open_set.false_accept_rate)}, the FPIR{asked})."
@@ -165,13 +110,10 @@ def config_values(config: Config, portable: bool = False) -> dict[str, Any]:
     values = config.model_copy(update={"data": data.absolute(), "split": split and split.absolute()}).resolved()
     if not portable:
         return values
-    given = {
-        name: {key: value for key, value in section.items() if value is not None}
-        if isinstance(section, dict)
-        else section
-        for name, section in values.items()
-    }
-    return without_folders("", given)
+    for name, section in values.items():
+        if isinstance(section, dict):
+            values[name] = {key: value for key, value in section.items() if value is not None}
+    return without_folders("", values)
 
 
 def config_text(result: Result, portable: bool = False) -> str | None:

@@ -1,13 +1,15 @@
 """A config's method, split and distortion in words."""
 
 from torchface.config import specs
+from torchface.config.schema import without_folders
 from torchface.data.images.distortion import Distortion
 from torchface.data.splits.protocols import SplitSettings
 from torchface.errors import counted, some
 from torchface.stages.chain import Chain
+from torchface.text import exact_percent
 
-# A stage that is not here goes by its name in configs.
-_STAGE_WORDS = {
+# A stage of the user's goes by its name in configs.
+STAGE_WORDS = {
     "align": "alignment",
     "bp": "a back-propagation (BP) network",
     "centroid": "the nearest class mean",
@@ -17,11 +19,14 @@ _STAGE_WORDS = {
     "gabor": "Gabor filters",
     "ica": "independent component analysis (ICA)",
     "knn": "the nearest neighbours (k-NN)",
+    "landmarks": "alignment by landmarks (YuNet)",
     "lda": "linear discriminant analysis (LDA)",
     "light": "lighting normalisation",
     "mirror": "mirrored training copies",
     "pca": "principal component analysis (PCA)",
     "rbf": "a radial basis function (RBF) network",
+    "resize": "resizing",
+    "sface": "the pretrained SFace embedder",
     "tones": "intensity histograms",
     "unit_length": "scaling to unit length",
     "wccn": "within-class covariance normalisation (WCCN)",
@@ -37,9 +42,9 @@ def method_words(stages: Chain) -> str:
             return f"{counted(len(settings), 'branch', 'branches')} of features ({', '.join(settings)})"
         if kind == specs.OWN_MODULE:
             return settings["type"]
-        return _STAGE_WORDS.get(kind, kind) + (f" with {specs.summary(settings)}" if settings else "")
+        return STAGE_WORDS.get(kind, kind) + (f" with {specs.summary(settings)}" if settings else "")
 
-    *features, classifier = map(words, specs.describe_chain(stages, defaults=False)[0])
+    *features, classifier = map(words, without_folders("", specs.describe_chain(stages, defaults=False)[0]))
     return f"{', then '.join(features) or 'the raw pixels'}, classified by {classifier}"
 
 
@@ -54,7 +59,9 @@ def split_words(split: SplitSettings | None, count: int) -> str:
         chosen = counted(split.train_per_person, "random image")
         words = f"{chosen} of each person to train on (the gallery), and the others to test (the probes)"
     elif split.test_share:
-        words = f"a random {_share(split.test_share)} to test (the probes), and the rest to train on (the gallery)"
+        words = (
+            f"a random {exact_percent(split.test_share)} to test (the probes), and the rest to train on (the gallery)"
+        )
     elif split.folds:
         words = f"{split.folds}-fold cross-validation"
     elif split.leave_one_out:
@@ -65,9 +72,11 @@ def split_words(split: SplitSettings | None, count: int) -> str:
         words = f"{counted(count, 'split')} from files"
     words += f", {split.repeats:,} times over" if split.repeats > 1 else ""
     if split.unseen:
-        words += f"; this is for {_share(split.unseen)} of the people, and the features learn from the others alone"
+        words += (
+            f"; this is for {exact_percent(split.unseen)} of the people, and the features learn from the others alone"
+        )
     if split.strangers or split.stranger_folds:
-        share = _share(split.strangers) if split.strangers else f"in turn, one in {split.stranger_folds}"
+        share = exact_percent(split.strangers) if split.strangers else f"in turn, one in {split.stranger_folds}"
         words += f"; {share} of the people are left out of training, and tested as strangers"
     return words
 
@@ -76,16 +85,12 @@ def distortion_words(distortion: Distortion) -> str:
     """Empty if there is none."""
     parts = {
         "noise": f"Gaussian noise of deviation {distortion.noise:g}",
-        "salt_pepper": f"{_share(distortion.salt_pepper)} of the pixels turned black or white",
+        "salt_pepper": f"{exact_percent(distortion.salt_pepper)} of the pixels turned black or white",
         "shift": f"a shift of {distortion.shift:g} pixels",
         "rotation": f"a rotation of {distortion.rotation:g} degrees",
-        "block": f"a black block over {_share(distortion.block)} of the area",
+        "block": f"a black block over {exact_percent(distortion.block)} of the area",
     }
     return ", ".join(words for setting, words in parts.items() if getattr(distortion, setting))
-
-
-def _share(share: float) -> str:
-    return f"{100 * share:g}%"
 
 
 def _ranges(numbers: list[int]) -> str:

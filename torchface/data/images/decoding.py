@@ -1,7 +1,7 @@
 """Decoding pictures, from files or memory, to upright 8-bit grey or RGB."""
 
 import io
-import warnings
+import math
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -129,22 +129,18 @@ def _pages(image: Any) -> list[int]:
 
 
 def _open_checked(file: IO[bytes]) -> Image.Image:
-    too_large = DamagedImageError(f"it is over the limit of {MAX_PIXELS:,} pixels")
     try:
         image = _open(file)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise too_large from None
+        image = None
     except DamagedImageError:
         raise
-    except Exception:
-        reason = (
-            "not a JPEG, PNG, PGM, BMP, GIF, TIFF, WebP or HEIC image"
-            if file.seek(0, io.SEEK_END)
-            else "the file is empty"
-        )
-        raise DamagedImageError(reason) from None
-    if image.width * image.height > MAX_PIXELS:
-        raise too_large
+    except Exception:  # the parsers raise all kinds
+        if not file.seek(0, io.SEEK_END):
+            raise DamagedImageError("the file is empty") from None
+        raise DamagedImageError("not a JPEG, PNG, PGM, BMP, GIF, TIFF, WebP or HEIC image") from None
+    if image is None or math.prod(image.size) > MAX_PIXELS:
+        raise DamagedImageError(f"it is over the limit of {MAX_PIXELS:,} pixels")
     return image
 
 
@@ -153,7 +149,7 @@ def _orientation(image: Image.Image) -> int:
     if not ("exif" in image.info or "xmp" in image.info or image.format == "TIFF"):
         return 1
     # Faulty metadata is no reason to refuse the pixels, and its parser raises all kinds.
-    with warnings.catch_warnings(action="ignore"), suppress(Exception):
+    with suppress(Exception):
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     return 1
 

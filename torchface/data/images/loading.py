@@ -21,7 +21,7 @@ DECODING_VERSION = 4
 # A face this much wider than the next is taken for the photo's subject, unless another fits the person better.
 SUBJECT_LEAD = 1.25
 MAX_FACES_KEPT = 8
-MAX_HELD_BYTES = 1 << 26
+MAX_HELD_BYTES, MAX_HELD_PICTURES = 1 << 26, 4096
 
 
 class DetectionStatus(IntEnum):
@@ -94,7 +94,7 @@ def load_faces(
             held_bytes += len(picture) if isinstance(picture, bytes) else 0
         except DamagedImageError as error:
             refuse(index, error)
-        if held_bytes > MAX_HELD_BYTES or len(held) == 4096:
+        if held_bytes > MAX_HELD_BYTES or len(held) == MAX_HELD_PICTURES:
             settle(held)
             held, held_bytes = {}, 0
     settle(held)

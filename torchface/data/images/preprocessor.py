@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,6 +30,8 @@ from torchface.settings import Count, Section, Whole
 MAX_HELD_PIXELS = 1 << 25
 DEFAULT_MAX_PIXELS = 128 * 128
 MAX_INPUT_PIXELS = 1024 * 1024
+# With files under this mean size, most of the time is Python's own, so threads would only queue for the interpreter.
+MIN_THREADED_BYTES = 4096
 
 T = TypeVar("T")
 
@@ -101,11 +104,11 @@ class Preprocessor(nn.Module):
     def forward(self, pictures: Sequence[Any]) -> list[list[FaceCrop] | DamagedImageError]:
         """For each picture, its faces, largest first, or why it cannot be read."""
         if not self.detector:
-            return in_threads(lambda picture: _attempt(lambda: [self.whole(picture)]), pictures)
+            return self._wholes(pictures)
         results: list[Any] = []
         held: dict[int, Any] = {}
         for index, picture in enumerate(pictures):
-            results.append(image := _attempt(lambda picture=picture: as_image(picture)))
+            results.append(image := _attempt(as_image, picture))
             if isinstance(image, Image.Image):
                 held[index] = image
             if index == len(pictures) - 1 or sum(math.prod(own.size) for own in held.values()) > MAX_HELD_PIXELS:
@@ -114,9 +117,16 @@ class Preprocessor(nn.Module):
                 held = {}
         return results
 
+    def _wholes(self, pictures: Sequence[Any]) -> list[list[FaceCrop] | DamagedImageError]:
+        read = partial(_attempt, self.whole)
+        are_files = all(isinstance(picture, bytes) for picture in pictures)
+        are_small = are_files and sum(map(len, pictures)) < MIN_THREADED_BYTES * len(pictures)
+        faces = map(read, pictures) if are_small else in_threads(read, pictures)
+        return [[face] if isinstance(face, FaceCrop) else face for face in faces]
+
     def _detected(self, images: list[Image.Image]) -> list[list[FaceCrop] | DamagedImageError]:
         assert self.detector
-        decoded = in_threads(lambda image: _attempt(lambda: self.decoded(image)), images)
+        decoded = in_threads(partial(_attempt, self.decoded), images)
         found = iter(self.detector.detect([image for image in decoded if isinstance(image, Image.Image)]))
         return [
             [self.cropped(image, face) for face in next(found)] if isinstance(image, Image.Image) else image
@@ -165,10 +175,10 @@ class Preprocessor(nn.Module):
         return images.reshape(-1, *shape)
 
 
-def _attempt(work: Callable[..., T]) -> T | DamagedImageError:
+def _attempt(work: Callable[[Any], T], picture: Any) -> T | DamagedImageError:
     """A damaged picture must not stop the others."""
     try:
-        return work()
+        return work(picture)
     except DamagedImageError as error:
         return error
 

@@ -1,1 +1,1 @@
-"""Labelled face sets: folders, arrays and the demo."""
+"""Labelled face sets: folders, lists, arrays and the demo."""

@@ -1,7 +1,7 @@
 """Face sets kept as arrays, in MATLAB's or NumPy's files."""
 
 import math
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from torchface.data.sets.samples import Sample, Side, Source, positions
 from torchface.data.sets.settings import DataSettings, typed_path
 from torchface.data.sets.sides import SIDES, side_named, split_note
 from torchface.data.variables import choose_variable, is_matlab, is_numeric, is_vector, read_variables
-from torchface.errors import UserError
+from torchface.errors import UserError, some
 
 Variables = dict[str, np.ndarray]
 
@@ -27,21 +27,19 @@ def open_arrays(path: Path, settings: DataSettings) -> Source:
         stacks.append(stack)
         labels += own_labels
         sides += [side] * len(stack)
+    if len(shapes := dict.fromkeys(stack.shape[1:] for stack in stacks)) > 1:
+        raise UserError(f"The sides of {path.name} differ in size: {some(shapes)}. Resize them to one.")
     people = settings.classes == "people"
     samples = [
         Sample(f"{path.name}#{row + 1}", label, label if people else None, number, row, side)
         for row, (label, number, side) in enumerate(zip(labels, positions(labels), sides, strict=True))
     ]
     pixels = _as_pixels(path, stacks[0] if len(stacks) == 1 else np.concatenate(stacks))
-    return Source(samples, _StackReader(pixels), notes=split_note(samples))
+    return Source(samples, partial(_image_of, pixels), notes=split_note(samples))
 
 
-@dataclass
-class _StackReader:
-    stack: np.ndarray
-
-    def __call__(self, sample: Sample) -> np.ndarray:
-        return self.stack[sample.row]
+def _image_of(stack: np.ndarray, sample: Sample) -> np.ndarray:
+    return stack[sample.row]
 
 
 def _by_side(variables: Variables, settings: DataSettings) -> dict[Side | None, Variables]:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ from torchface.data.sets.sides import split_note
 
 # Opening every TIFF to count its pages would slow all sets down, so this many are asked first.
 TIFFS_ASKED = 16
+
+# By sample, the TIFF file and the frame in it.
+Pages = dict[str, tuple[str, int]]
 
 
 class ImageFile(NamedTuple):
@@ -49,8 +52,8 @@ def names_under(labels: Sequence[str], paths: Sequence[str], settings: DataSetti
 
 def source_of(root: Path, files: list[ImageFile], ignored: Iterable[str] = ()) -> Source:
     """`files` lie below `root`. A name that is spelled in several ways is one class, and each page is an image."""
-    reader = _FileReader(os.path.join(root.absolute(), ""), {})
-    files = _by_page(sorted(files, key=lambda file: file.side != "train"), reader)
+    start = os.path.join(root.absolute(), "")
+    files, pages = _by_page(start, sorted(files, key=lambda file: file.side != "train"))
     spelled = _usual_spellings(file.name.label or file.name.person for file in files)
     labels = [spelled[file.name.label or file.name.person] for file in files]
     people = [spelled.get(file.name.person, file.name.person) for file in files]
@@ -64,21 +67,14 @@ def source_of(root: Path, files: list[ImageFile], ignored: Iterable[str] = ()) -
     notes = split_note(samples)
     if merged := [f'"{other}" is "{usual}"' for other, usual in spelled.items() if other.strip() != usual]:
         notes["Names that differ only in case or spacing are taken for one"] = merged
-    return Source(samples, reader, sorted(ignored, key=natural_key), notes)
+    return Source(samples, partial(_read, start, pages), sorted(ignored, key=natural_key), notes)
 
 
-@dataclass
-class _FileReader:
-    """A class and not a closure, so that a DataLoader can send it to its workers."""
-
-    root: str
-    pages: dict[str, tuple[str, int]]  # by sample, the file and the frame in it
-
-    def __call__(self, sample: Sample) -> Content:
-        if sample.source in self.pages:
-            path, frame = self.pages[sample.source]
-            return read_frame(self.root + path, frame)
-        return read_file(self.root + sample.source)
+def _read(root: str, pages: Pages, sample: Sample) -> Content:
+    if sample.source in pages:
+        path, frame = pages[sample.source]
+        return read_frame(root + path, frame)
+    return read_file(root + sample.source)
 
 
 def _usual_spellings(names: Iterable[str]) -> dict[str, str]:
@@ -88,19 +84,19 @@ def _usual_spellings(names: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _by_page(files: list[ImageFile], reader: _FileReader) -> list[ImageFile]:
-    """Puts the pages of multi-page TIFFs in their files' place, and tells `reader` of them."""
+def _by_page(root: str, files: list[ImageFile]) -> tuple[list[ImageFile], Pages]:
+    """Puts the pages of multi-page TIFFs in their files' place."""
     tiffs = [file.path for file in files if file.path.lower().endswith((".tif", ".tiff"))]
     asked = tiffs[:: len(tiffs) // TIFFS_ASKED + 1]
-    if all(len(page_frames(reader.root + path)) == 1 for path in asked):
-        return files
-    frames = {path: page_frames(reader.root + path) for path in tiffs}
-    images = []
+    if all(len(page_frames(root + path)) == 1 for path in asked):
+        return files, {}
+    frames = {path: page_frames(root + path) for path in tiffs}
+    images, pages = [], {}
     for file in files:
         if len(frames.get(file.path, ())) < 2:
             images.append(file)
             continue
         for page, frame in enumerate(frames[file.path], 1):
-            reader.pages[source := f"{file.path}#{page}"] = file.path, frame
+            pages[source := f"{file.path}#{page}"] = file.path, frame
             images.append(ImageFile(source, file.name._replace(number=None), file.side))
-    return images
+    return images, pages

@@ -71,6 +71,16 @@ class LoadedSet:
         """Each face's class: that of its photo."""
         return np.array(self.dataset.targets)[self.photo_of]
 
+    @cached_property
+    def has_face(self) -> np.ndarray:
+        """By face index: false for the blank that stands for a damaged or faceless photo."""
+        return (self.status < DetectionStatus.NONE)[self.photo_of]
+
+    @cached_property
+    def readable(self) -> np.ndarray:
+        """The indices of the samples that are not damaged."""
+        return np.flatnonzero(self.status != DetectionStatus.DAMAGED)
+
     def all_in(self, samples: np.ndarray) -> np.ndarray:
         """The indices of all the faces in these samples."""
         return np.flatnonzero(np.isin(self.photo_of, samples))

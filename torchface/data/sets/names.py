@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from torchface.data.images.files import clean_name
@@ -43,6 +43,12 @@ class Name(NamedTuple):
 def spelling_key(name: str) -> str:
     """The same for spellings that differ only in case, in spaces, or in how an accent is stored."""
     return " ".join(clean_name(name).casefold().replace("_", " ").split())
+
+
+def respeller(known: Collection[str]) -> Callable[[str], str]:
+    """Gives a name as it is spelled among the `known` ones, or as it is if it is not among them."""
+    spelled = {spelling_key(name): name for name in known}
+    return lambda name: name if name in known else spelled.get(spelling_key(name), name)
 
 
 def holds_date(name: str) -> bool:

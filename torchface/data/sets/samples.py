@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from torchface.errors import Notes
+
 # The bytes of an image file, or its pixels as (H, W) or (H, W, 3) uint8.
 Content = bytes | np.ndarray
 Side = Literal["train", "validation", "test"]
@@ -28,11 +30,10 @@ class Sample(NamedTuple):
 @dataclass
 class Source:
     samples: list[Sample]
-    content: Callable[[Sample], Content]
+    content: Callable[[Sample], Content]  # no closure, as a DataLoader pickles it for its workers
     # Files that were found and are not part of the set.
     ignored: list[str] = field(default_factory=list)
-    # What was understood or left out: a sentence without its full stop, and the files that it concerns.
-    notes: dict[str, list[str]] = field(default_factory=dict)
+    notes: Notes = field(default_factory=dict)  # what was understood or left out
 
 
 def natural_key(name: str) -> tuple[str, str]:

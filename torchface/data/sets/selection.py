@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from torchface.data.sets.names import spelling_key
+from torchface.data.sets.names import respeller
 from torchface.data.sets.samples import Sample, natural_key
 from torchface.data.sets.settings import DataSettings
 from torchface.errors import UserError, some, suggest
@@ -28,8 +28,7 @@ def select(samples: list[Sample], settings: DataSettings) -> list[Sample]:
             )
         people = people[: settings.people]
     elif settings.people is not None:
-        spelled = {spelling_key(name): name for name in people}
-        wanted = [name if name in counts else spelled.get(spelling_key(name), name) for name in settings.people]
+        wanted = list(map(respeller(counts), settings.people))
         if unknown := [name for name in wanted if name not in people]:
             raise UserError(f"data.people: there is nobody named {unknown[0]}. {suggest(unknown[0], people)}")
         people = wanted

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 from torchface.settings import Count, ImageNumbers, Section
 
 DEMO = "demo"
+SELECTORS = ("people", "min_images", "per_person", "images")
 
 
 class DataSettings(Section):
@@ -62,9 +63,6 @@ class DataSettings(Section):
     def selection(self) -> list[str]:
         """The settings in use that leave some of the images out."""
         return [name for name in SELECTORS if getattr(self, name) is not None]
-
-
-SELECTORS = ("people", "min_images", "per_person", "images")
 
 
 def typed_path(text: str | Path) -> Path:

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from typing import get_args
 
 from torchface.data.sets.samples import Sample, Side
+from torchface.errors import Notes
 
 SIDES: tuple[Side, ...] = get_args(Side)
+_HELD_OUT: tuple[Side, ...] = ("test", "validation")  # the first that is there is tested on
 
 _ENDING = "s?(set|data(set|base)?|db|images?|imgs?|faces?|[xy]|集)?"
 _SIDE_WORDS: dict[Side, re.Pattern[str]] = {
@@ -28,10 +30,10 @@ def side_named(name: str) -> Side | None:
 def held_out(sides: Iterable[Side | None]) -> Side | None:
     """The side to test on, if these make a split."""
     present = set(sides)
-    return next((side for side in SIDES[:0:-1] if {"train", side} <= present), None)
+    return next((side for side in _HELD_OUT if {"train", side} <= present), None)
 
 
-def split_note(samples: list[Sample]) -> dict[str, list[str]]:
+def split_note(samples: list[Sample]) -> Notes:
     """Says how a ready-made split is used, if there is one."""
     counts = Counter(sample.side for sample in samples)
     if not (tested := held_out(counts)):

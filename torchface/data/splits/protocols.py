@@ -20,6 +20,17 @@ from torchface.settings import Count, ImageNumbers, Section, Share
 
 MAX_SPLITS = 10_000
 
+_WAYS_TO_SPLIT = (
+    ["train", "test"],
+    ["train_per_person"],
+    ["test_share"],
+    ["folds"],
+    ["leave_one_out"],
+    ["files"],
+    ["train_list", "test_list"],
+    ["pairs"],
+)
+
 
 class SplitSettings(Section):
     """The `split` section of a config."""
@@ -42,17 +53,8 @@ class SplitSettings(Section):
 
     @model_validator(mode="after")
     def _one_protocol(self) -> "SplitSettings":
-        protocols = (
-            "train test",
-            "train_per_person",
-            "test_share",
-            "folds",
-            "leave_one_out",
-            "files",
-            "train_list test_list",
-            "pairs",
-        )
-        used = [names[0] for keys in protocols if (names := [name for name in keys.split() if getattr(self, name)])]
+        given = ([name for name in names if getattr(self, name)] for names in _WAYS_TO_SPLIT)
+        used = [names[0] for names in given if names]
         if not used:
             raise ValueError(
                 "test is missing, and no other way to split is set, such as split.folds or split.test_share."
@@ -66,6 +68,8 @@ class SplitSettings(Section):
             raise ValueError("repeats needs a random split: train_per_person, test_share or folds.")
         if self.strangers and self.stranger_folds:
             raise ValueError("strangers and split.stranger_folds are two ways to hold people out. Keep one.")
+        if self.leave_one_out and (self.strangers or self.stranger_folds):
+            raise ValueError("leave_one_out tests one image at a time, so no strangers beside it. Use split.folds.")
         if self.pairs and (self.unseen or self.strangers or self.stranger_folds):
             raise ValueError("pairs holds people out by itself. Remove split.unseen and the settings for strangers.")
         if self.skip_missing and not self.pairs:
@@ -135,13 +139,13 @@ def make_splits(dataset: FaceDataset, settings: SplitSettings | None, seed: int)
             raise UserError(
                 f"Split files index the whole data set, so data.{selection[0]} cannot be set too. Set it to null."
             )
-        pairs = (
+        stored = (
             read_split_files(settings.files, samples)
             if settings.files
             else [listed_split(settings.train_list, settings.test_list, samples)]
         )
-        within_limit(len(pairs))
-        splits = [Split(*pair) for pair in pairs]
+        within_limit(len(stored))
+        splits = [Split(*sides) for sides in stored]
     elif settings.leave_one_out:
         left_out = [unit for units in _units_by_class(dataset) if len(units) > 1 for unit in units]
         within_limit(len(left_out))
@@ -209,6 +213,11 @@ def k_folds(dataset: FaceDataset, folds: int, rng: random.Random, among: np.ndar
     return [Split(np.setdiff1d(everything, test), np.sort(test)) for test in tests if test]
 
 
+def _share_of(count: int, share: float, least: int = 1) -> int:
+    """Never all of them."""
+    return min(count - 1, max(least, round(count * share)))
+
+
 def _random(dataset: FaceDataset, settings: SplitSettings, rng: random.Random) -> Split:
     classes = _units_by_class(dataset)
     if keep := settings.train_per_person:
@@ -220,9 +229,7 @@ def _random(dataset: FaceDataset, settings: SplitSettings, rng: random.Random) -
             )
     test = []
     for units in classes:
-        held = (
-            len(units) - keep if keep else min(len(units) - 1, max(1, round(len(units) * (settings.test_share or 0))))
-        )
+        held = len(units) - keep if keep else _share_of(len(units), settings.test_share or 0)
         test += [index for unit in rng.sample(units, held) for index in unit]
     return _holding_out(test, len(dataset))
 
@@ -250,7 +257,7 @@ def _with_unseen(split: Split, dataset: FaceDataset, share: float, rng: random.R
     # Someone who is tested is always among them: with leave_one_out, only one person is.
     tested = np.unique(targets[split.test]).tolist()
     order = rng.sample(tested, len(tested)) + rng.sample(sorted({*range(people)} - {*tested}), people - len(tested))
-    unseen = np.isin(targets, order[: min(people - 1, max(2, round(people * share)))])
+    unseen = np.isin(targets, order[: _share_of(people, share, least=2)])
     images = np.union1d(split.train, split.test)
     return Split(split.train[unseen[split.train]], split.test[unseen[split.test]], background=images[~unseen[images]])
 
@@ -265,7 +272,7 @@ def _with_strangers(split: Split, dataset: FaceDataset, settings: SplitSettings,
     if folds := settings.stranger_folds:
         groups = [people[first::folds] for first in range(folds)]
     else:
-        groups = [rng.sample(people, min(len(people) - 1, max(1, round(len(people) * (settings.strangers or 0)))))]
+        groups = [rng.sample(people, _share_of(len(people), settings.strangers or 0))]
     train, test = split.train, split.test
     masks = [np.isin(targets, group) for group in groups]
     return [replace(split, train=train[~out[train]], test=test[~out[test]], strangers=test[out[test]]) for out in masks]

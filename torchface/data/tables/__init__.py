@@ -1,1 +1,1 @@
-"""Tables of numbers, for `torchface pca`."""
+"""Text files as rows of cells, and tables of numbers for `torchface pca`."""

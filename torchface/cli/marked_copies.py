@@ -1,0 +1,63 @@
+"""The copies of `identify --annotate`, with the faces marked."""
+
+import os
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from torchface.calibration.decision import Match
+from torchface.cli.paths import MEDIA_SUFFIXES
+from torchface.data.images.decoding import as_image, decode
+from torchface.data.images.files import suffix
+from torchface.data.images.video import VideoWriter
+from torchface.data.sets.samples import shared_start
+from torchface.report.annotation import annotated
+from torchface.video import MatchedFrames
+
+
+class MarkedCopies:
+    """Writes into `folder`, in the same tree as the originals. `typed` has the path that led to each file."""
+
+    def __init__(self, folder: Path, typed: dict[Path, Path]) -> None:
+        is_only = len(set(typed.values())) == 1
+        self.folder = folder
+        self.places = _kept_apart({file: _place(file, path, is_only) for file, path in typed.items()})
+
+    def picture(self, file: Path, matches: list[Match]) -> None:
+        annotated(decode(as_image(file), color=True), matches).save(self._path(file, ".jpg"), quality=92)
+
+    def video(self, source: Path | int, rate: float, frames: MatchedFrames) -> MatchedFrames:
+        """Passes the frames on as it writes them."""
+        with ExitStack() as stack:
+            writer = None
+            for frame, matches in frames:
+                if writer is None:  # only the first frame tells the size
+                    path = self._path(Path(str(source)), ".mp4")
+                    writer = stack.enter_context(closing(VideoWriter(path, rate, frame.size)))
+                writer.write(annotated(frame, matches))
+                yield frame, matches
+
+    def _path(self, source: Path, ending: str) -> Path:
+        """Beside the copy of 1.jpg, that of 1.png is 1.png.jpg."""
+        path = self.folder / self.places.get(source, source)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix.lower().replace("jpeg", "jpg") == ending:
+            return path
+        is_taken = path.with_suffix(ending).exists() or source.with_suffix(ending) in self.places
+        is_whole_name = suffix(path.name) not in MEDIA_SUFFIXES  # as in subject01.happy
+        return path.with_name(path.name + ending) if is_taken or is_whole_name else path.with_suffix(ending)
+
+
+def _place(file: Path, typed: Path, is_only: bool) -> Path:
+    """Where a file's marked copy goes: as it lies in the typed folder, under that folder's name if there are more."""
+    if not typed.is_dir():
+        return Path(file.name)
+    return Path("" if is_only else typed.resolve().name, file.relative_to(typed))
+
+
+def _kept_apart(places: dict[Path, Path]) -> dict[Path, Path]:
+    """Where files would meet in one place, all keep the folders that tell them apart."""
+    if len(set(places.values())) == len(places):
+        return places
+    parts = {file: Path(os.path.abspath(file)).parts[1:] for file in places}
+    shared = len(shared_start([own[:-1] for own in parts.values()]))
+    return {file: Path(*own[shared:]) for file, own in parts.items()}
