@@ -12,6 +12,7 @@ from tests.helpers import write_people
 from torchface import FaceDataset
 from torchface.cli import main
 from torchface.pretrained.weights import WeightsUnavailableError, require_weights
+from torchface.report import run_folder
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -75,6 +76,12 @@ def small():
 def people(tmp_path, orl):
     """A folder for each of four people, with six images each."""
     return write_people(tmp_path / "people", dict(zip(["Ada", "Bo", "Cy", "Di"], orl[:4, :6, ::2, ::2], strict=True)))
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Figures take most of a small run's time, and have their own tests."""
+    monkeypatch.setattr(run_folder, "draw", lambda result: [])
 
 
 class Outcome(NamedTuple):

@@ -10,16 +10,13 @@ from tests.helpers import ROOT, generated_faces, metrics, python, read_csv, writ
 from torchface import Recognizer
 from torchface.cli.options import overrides
 from torchface.data.sets.pixel_file import PixelFile
-from torchface.report import run_folder
 
 CONFIG = "split: {test: [1, 2]}\nfeatures: [{pca: {components: 8}}]\n"
 
 
 @pytest.fixture
-def train(cli, people, tmp_path, monkeypatch):
-    """Without figures, which take most of a small run's time and have their own tests."""
+def train(cli, people, tmp_path, no_figures):
     (tmp_path / "config.yaml").write_text(CONFIG)
-    monkeypatch.setattr(run_folder, "draw", lambda result: [])
     return lambda *words, status=0: cli("train", "--config", "config.yaml", "--data", people, *words, status=status)
 
 
@@ -134,8 +131,7 @@ def test_check(cli, people):
     assert Image.open("checked/contact_sheet.png").width > 400
 
 
-def test_identify_enroll_and_forget(cli, people, orl, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+def test_identify_enroll_and_forget(cli, people, orl, tmp_path, no_figures):
     assert "--config robust" in cli("train", "--data", people, "--out", "run").err
     write_people(tmp_path / "new", {"first": orl[20, :5], "later": orl[20, 5:6], "Ada": orl[0, 6:8]})
 
@@ -175,8 +171,7 @@ def test_mistakes_get_one_short_line(train, words, message):
     assert message in error and error.count("\n") == 1 and len(error) < 200
 
 
-def test_data_past_the_memory_setting_is_streamed_to_the_same_result(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+def test_data_past_the_memory_setting_is_streamed_to_the_same_result(cli, monkeypatch, no_figures, tmp_path):
     images, labels = generated_faces(10, 450)
     savemat(
         tmp_path / "set.mat",

@@ -12,7 +12,6 @@ from torchface.config import yaml_text
 from torchface.config.registry import STAGES
 from torchface.config.schema import Config, load_config, shipped_configs
 from torchface.data.images.video import VideoWriter
-from torchface.report import run_folder
 from torchface.stages.stage import parameter_names
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,10 +22,9 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def examples_folder(tmp_path, people, orl, monkeypatch):
+def examples_folder(tmp_path, people, orl, monkeypatch, no_figures):
     """The files that the examples speak of."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(run_folder, "draw", lambda result: [])
     for name, person in {**NAMES, "../new_photos": 25}.items():
         (tmp_path / "album" / name).mkdir(parents=True)
         for number in range(2):
@@ -40,7 +38,11 @@ def examples_folder(tmp_path, people, orl, monkeypatch):
     write_run(run_experiment({"data": {"path": people}, "split": {"test": [1]}, "reject": None}), "runs/people")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "paper.md"], ids=lambda page: page.name)
+# paper.md has a test of its own.
+WITH_EXAMPLES = [page for page in PAGES if page.name != "paper.md" and "```" in page.read_text("utf-8")]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_examples_run(page, examples_folder, cli):
     namespace = {}
     for code in blocks(page, "python"):

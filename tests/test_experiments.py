@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 from tests.helpers import metrics, write_people
 from torchface import KNN, PCA, FaceDataset, Recognizer, UserError, evaluate, run_experiment, write_run
 from torchface.config import specs
-from torchface.report import run_folder
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.tree import StageTree
 
@@ -280,8 +279,7 @@ def test_a_cell_whose_split_cannot_be_made_is_blank():
     assert np.isnan(result.grid.accuracy).tolist() == [False, True, False] and "no images to test" in str(result.notes)
 
 
-def test_paths_and_numpy_values_serve_as_settings(people, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+def test_paths_and_numpy_values_serve_as_settings(people, tmp_path, no_figures):
     (tmp_path / "test.txt").write_text("Ada/1.png\nBo/1.png")
     grid = {"data.path": [people], "knn.k": [np.int64(1)], "pca.components": np.arange(2, 5)}
     write_run(run(data={"path": people}, split={"test_list": tmp_path / "test.txt"}, grid=grid), tmp_path / "run")

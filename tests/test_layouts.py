@@ -15,7 +15,6 @@ from tests.helpers import metrics, read_csv, write_named
 from torchface import FaceDataset, UserError
 from torchface.cli.options import overrides
 from torchface.data.splits.protocols import SplitSettings, make_splits
-from torchface.report import run_folder
 
 SHOTS = [(person, shot) for person in range(1, 5) for shot in range(1, 7)]
 NAMES = [None, "Ada", "Bo", "Cy", "Di"]
@@ -184,8 +183,7 @@ def test_loose_test_images_count_only_if_they_are_named_after_someone(tmp_path):
     assert dataset.source.ignored == ["test/1.png", "test/2.png"]
 
 
-def test_train_uses_the_ready_made_split_and_not_its_own_output(cli, people, monkeypatch):
-    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+def test_train_uses_the_ready_made_split_and_not_its_own_output(cli, people, monkeypatch, no_figures):
     monkeypatch.chdir(people)
     cli("check", ".")
     assert "4 people, 24 readable" in cli("check", ".").out

@@ -37,10 +37,9 @@ SMALL = {"data": {"path": "demo", "people": 12}, "image": {"size": [28, 23]}, "s
 
 
 @pytest.fixture(autouse=True)
-def nothing_registered(monkeypatch):
+def nothing_registered(monkeypatch, no_figures):
     monkeypatch.setattr(plugins, "_registered", {})
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(run_folder, "draw", lambda result: [])
 
 
 @pytest.fixture

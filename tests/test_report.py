@@ -17,7 +17,7 @@ from tests.helpers import metrics, read_csv
 from torchface import run_experiment, write_run
 from torchface.config.registry import STAGES
 from torchface.experiment.result import Grid
-from torchface.report import canvas, run_folder, summary, wording
+from torchface.report import canvas, summary, wording
 from torchface.report.grid_table import GridTable
 from torchface.text import printable, spreadsheet_text
 
@@ -130,8 +130,7 @@ def session(folder):
     return name, settings, events.Scalars("accuracy")[0].value
 
 
-def test_hparams_has_every_setting_and_other_settings_are_another_run(config, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+def test_hparams_has_every_setting_and_other_settings_are_another_run(config, tmp_path, no_figures):
     names = set()
     for noise in (0, 0.9):
         write_run(run_experiment(config, overrides={"grid": None, "distort.noise": noise}), tmp_path, overwrite=True)
@@ -177,8 +176,7 @@ def test_the_summary_says_what_was_done_in_words(run):
         assert words in page
 
 
-def test_warnings_from_training_reach_the_report(config, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+def test_warnings_from_training_reach_the_report(config, tmp_path, no_figures):
     write_run(run_experiment(config, overrides={"grid": None, "bp.learning_rate": 1e-9}), tmp_path)
     assert "near chance" in (tmp_path / "report.html").read_text("utf-8")
 

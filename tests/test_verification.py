@@ -67,8 +67,7 @@ def test_many_scores_take_bounded_memory_and_stay_on_the_true_curve(monkeypatch)
     assert tally.eer == pytest.approx(their_eer(genuine, scores), abs=5e-4)
 
 
-def test_a_run_and_its_evaluation_count_every_probe_against_every_person(pixels, cli, monkeypatch):
-    monkeypatch.setattr(run_folder, "draw", lambda result: [])
+def test_a_run_and_its_evaluation_count_every_probe_against_every_person(pixels, cli, no_figures):
     settings = ["data.people=12", "image.size=[28, 23]", "split.train=[1]", "report.false_accept_rates=[0.05, 1e-6]"]
     words = [word for setting in [*settings, "features=[]"] for word in ("--set", setting)]
     assert "(EER)" in cli("train", "--config", "eigenfaces", "--data", "demo", *words, "--out", "run").out
