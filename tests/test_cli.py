@@ -230,3 +230,7 @@ def test_the_csv_file_may_lie_among_the_marked_copies(train, cli, people):
 @pytest.mark.parametrize("text", ["2021.10", "day: 2", "[old] #2"])
 def test_names_of_files_folders_and_columns_are_taken_as_typed(key, text):
     assert overrides([f"{key}={text}"]) == {key: text}
+
+
+def test_check_reads_the_images_as_its_settings_say(cli, people):
+    assert "Unreadable files: 24" in cli("check", people, "--set", "image.box=[0, 0, 99, 99]").out

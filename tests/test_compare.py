@@ -204,6 +204,7 @@ def test_the_command_fails_only_if_every_cell_is_blank(cli):
     )
     assert "rank 19" in cli("compare", "--config", "c.yaml", status=2).out
     assert "use train" in cli("compare", "--config", "robust", status=2).err
+    assert "Did you mean classics" in cli("compare", "--config", "clasics", status=2).err
 
 
 def test_the_shipped_example_is_found_by_name():

@@ -277,6 +277,7 @@ def test_lawrences_eigenfaces_on_orl(shared):
 def test_a_cell_whose_split_cannot_be_made_is_blank():
     result = run(split={"train_per_person": 2}, grid={"split.train_per_person": [2, 10, 5]})
     assert np.isnan(result.grid.accuracy).tolist() == [False, True, False] and "no images to test" in str(result.notes)
+    assert "too few images" in str(run(split=None, grid={"data.per_person": [1, 3]}).notes)
 
 
 def test_paths_and_numpy_values_serve_as_settings(people, tmp_path, no_figures):

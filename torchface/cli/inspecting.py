@@ -19,7 +19,7 @@ def check(
 ) -> None:
     """Show what a data set holds, and what is wrong with it."""
     from torchface.config.schema import load_config
-    from torchface.data.sets.dataset import FaceDataset
+    from torchface.data.sets.dataset import IMAGE_KEYWORDS, FaceDataset
     from torchface.experiment.inventory import take_inventory
     from torchface.report.canvas import styled
     from torchface.report.face_figures import contact_sheet
@@ -27,8 +27,10 @@ def check(
 
     check_output(out, overwrite)
     config = load_config({}, overrides(settings, path))
-    found = take_inventory(FaceDataset(**dict(config.data)))
-    classes = counted(len(found.counts), *(("person", "people") if config.data.classes == "people" else ("group",)))
+    image = config.image.model_dump(include=IMAGE_KEYWORDS)
+    found = take_inventory(FaceDataset(**dict(config.data), **image))
+    count = len(found.counts)
+    classes = counted(count, "person", "people") if config.data.classes == "people" else counted(count, "group")
     say(f"{classes}, {counted(sum(found.counts.values()), 'readable image')}", "")
     say(*table_lines(["name", "images"], ([name, str(count)] for name, count in found.counts.items())), "")
     for note, items in found.notes.items():

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from torchface.config import yaml_text
-from torchface.config.schema import Config, find_config, is_stage_key, load_config, shipped_folder
+from torchface.config.schema import Config, find_config, is_stage_key, load_config, shipped_configs
 from torchface.data.images.preprocessor import ImageSettings
-from torchface.data.sets.settings import typed_path
 from torchface.errors import UserError, some, suggest
 
 METHOD_SECTIONS = ("image", "features", "classifier", "grid", "choose_on_folds")
@@ -37,25 +36,18 @@ def load_comparison(
     source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
 ) -> ComparisonConfig:
     """`source` is a file, the name of a shipped comparison, or plain values. `overrides` apply to every protocol."""
-    values = source if isinstance(source, Mapping) else yaml_text.read(_find(source))
+    shipped = shipped_configs() | shipped_configs("comparisons")
+    values = source if isinstance(source, Mapping) else yaml_text.read(find_config(source, shipped))
     if not isinstance(values, Mapping) or not {"methods", "protocols"} & set(values):
         raise UserError("A comparison has the sections methods and protocols. For a config of one method, use train.")
     for key in values:
         if key not in _KEYS:
             raise UserError(f"{key} is not a section of a comparison. {suggest(key, _KEYS)}")
     if outside := [key for key in overrides or {} if key.partition(".")[0] not in PROTOCOL_SECTIONS]:
-        raise UserError(
-            f"{outside[0]} cannot be set for all protocols, as {some(PROTOCOL_SECTIONS)} can. Edit the file."
-        )
+        raise UserError(f"{outside[0]} is not a protocol's setting, as {some(PROTOCOL_SECTIONS)} are. Edit the file.")
     seed = {"seed": values["seed"]} if "seed" in values else {}
     methods = _entries(values, "methods", METHOD_SECTIONS)
     return ComparisonConfig(methods, _entries(values, "protocols", PROTOCOL_SECTIONS, seed, overrides))
-
-
-def _find(name: str | Path) -> Path:
-    shipped = shipped_folder() / "comparisons" / f"{Path(name).stem}.yaml"
-    is_bare = Path(name).parent == Path() and not typed_path(name).is_file()
-    return shipped if is_bare and shipped.is_file() else find_config(name)
 
 
 def _entries(

@@ -85,18 +85,15 @@ def without_folders(key: str, value: Any) -> Any:
     return PureWindowsPath(value).name if is_path else value  # it takes either kind of slash
 
 
-def shipped_folder() -> Path:
-    """A wheel has the configs inside the package, and a clone has them beside it."""
+def shipped_configs(subfolder: str = "") -> dict[str, Path]:
+    """A wheel has them inside the package, and a clone has them beside it."""
     package = Path(__file__).parent.parent
-    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted((folder / subfolder).glob("*.yaml"))}
 
 
-def shipped_configs() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(shipped_folder().glob("*.yaml"))}
-
-
-def find_config(name: str | Path) -> Path:
-    path, shipped = typed_path(name), shipped_configs()
+def find_config(name: str | Path, shipped: Mapping[str, Path] | None = None) -> Path:
+    path, shipped = typed_path(name), shipped or shipped_configs()
     if path.is_file():
         return path
     if path.stem in shipped and path.parent in (Path(), Path("configs")) and path.suffix in ("", ".yaml"):

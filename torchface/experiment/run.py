@@ -177,7 +177,10 @@ def _run_elsewhere(protocol: Protocol, cells: list[Config], modules: Sequence[nn
     first = cells[0]
     # Plans keep all that they share, so images of another size are read apart, and then let go.
     plan = Plan(first, [protocol.plan] if first.image == protocol.config.image else [])
-    return Runner(Method(Protocol(first, protocol.device, plan), first, cells, modules)).run(cells_only=True)
+    other = Protocol(first, protocol.device, plan)
+    if not other.splits:
+        raise UserError("There are too few images to hold any out.")
+    return Runner(Method(other, first, cells, modules)).run(cells_only=True)
 
 
 def _model_key(config: Config) -> object:

@@ -53,7 +53,7 @@ def split_words(split: SplitSettings | None, count: int) -> str:
     if split is None:
         return "the data's own training and test parts"
     if split.train or split.test:
-        train, test = (f"images {_ranges(own)}" if own else "the other images" for own in (split.train, split.test))
+        train, test = map(_images, (split.train, split.test))
         words = f"for each person, {train} to train on (the gallery) and {test} to test (the probes)"
     elif split.train_per_person:
         chosen = counted(split.train_per_person, "random image")
@@ -91,6 +91,12 @@ def distortion_words(distortion: Distortion) -> str:
         "block": f"a black block over {exact_percent(distortion.block)} of the area",
     }
     return ", ".join(words for setting, words in parts.items() if getattr(distortion, setting))
+
+
+def _images(numbers: list[int] | None) -> str:
+    if not numbers:
+        return "the other images"
+    return f"image {numbers[0]}" if len(numbers) == 1 else f"images {_ranges(numbers)}"
 
 
 def _ranges(numbers: list[int]) -> str:

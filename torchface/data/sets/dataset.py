@@ -23,6 +23,9 @@ from torchface.data.sets.settings import DEMO, DataSettings, typed_path
 from torchface.data.variables import ARRAY_SUFFIXES
 from torchface.errors import UserError
 
+# The settings of the `image` section that need no detector.
+IMAGE_KEYWORDS = {"size", "pixels", "color", "box"}
+
 
 class MissingDataError(UserError):
     """The data path does not exist."""
@@ -58,7 +61,7 @@ class FaceDataset(Dataset[tuple[Any, int]]):
     """
 
     def __init__(self, path: str | Path | None, transform: Callable[[Any], Any] | None = None, **settings: Any) -> None:
-        image = {name: settings.pop(name) for name in ("size", "pixels", "color", "box") if name in settings}
+        image = {name: settings.pop(name) for name in IMAGE_KEYWORDS if name in settings}
         self.settings = DataSettings(path=path, **settings)
         self.transform = transform
         self.source = open_source(self.settings)

@@ -41,6 +41,6 @@ def split_note(samples: list[Sample]) -> Notes:
     unused = counts["validation"] if tested == "test" else 0
     note = (
         f"The data comes split into {counts['train']:,} training and {counts[tested]:,} {tested} images, "
-        "and that is the split unless the config has its own"
+        "which train uses unless the config has a split"
     )
-    return {note + (f". It leaves out the {unused:,} validation images" if unused else ""): []}
+    return {note + (f". That leaves out the {unused:,} validation images" if unused else ""): []}

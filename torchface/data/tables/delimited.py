@@ -1,7 +1,6 @@
 """CSV tables as spreadsheets save them. What a file leaves open is asked, not guessed."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ import numpy as np
 
 from torchface.data.tables.arrays import Table
 from torchface.data.tables.rows import Row, read_rows
-from torchface.errors import UserError, suggest
+from torchface.errors import UserError, notify, suggest
 
 _MISSING = re.compile(r"|n/?a|nan|null|none|[-–—?.]|-?inf|#(n/a|div/0!|value!)", re.IGNORECASE)
 _SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|mean|average):?", re.IGNORECASE)
@@ -72,7 +71,7 @@ def _holds_numbers(cells: Sequence[str]) -> bool:
 
 def _without_totals(path: Path, rows: list[Row], is_total: list[bool]) -> list[Row]:
     for index in np.flatnonzero(is_total):
-        warnings.warn(f"{path}: line {rows[index].line} sums the table up, so it is left out.", stacklevel=3)
+        notify(f"{path}: line {rows[index].line} sums the table up, so it is left out")
     return [row for row, total in zip(rows, is_total, strict=True) if not total]
 
 
