@@ -218,6 +218,12 @@ def test_not_even_calibration_shows_the_features_an_unseen_person_or_a_stranger(
     assert np.isfinite(result.model.threshold)
 
 
+def test_features_that_learn_nothing_get_the_same_threshold_with_unseen_people():
+    result = run_experiment(UNSEEN | {"data": {"path": "demo", "people": 24}, "reject": {}}, device="cpu")
+    gallery = FaceDataset("demo", people=result.model.names, per_person=2, size=(28, 23))
+    assert result.model.threshold == pytest.approx(Recognizer().fit(gallery.load(), gallery.targets).threshold)
+
+
 def test_each_split_of_unseen_people_is_judged_by_its_own_threshold():
     config = UNSEEN | {"features": ["pca", "lda"], "reject": {}, "split": {"train_per_person": 3, "unseen": 0.5}}
     alone, twice = (run_experiment(config, overrides={"split.repeats": count}).predictions for count in (1, 2))

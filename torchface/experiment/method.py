@@ -78,10 +78,11 @@ class Method:
         protocol = self.protocol
         others = self.gallery(background) if background is not None and len(background) else None
         config, features, classifier = self.unfitted(*(others or (gallery, faces)), clamp_to_data)
-        if others:
+        stages = [*features, classifier]
+        if others and executor.learns_anything(features):
             executor.fit(features, others[0])
-        # Frozen, they stay as they are while the gallery is enrolled and the threshold is set.
-        stages = [Frozen(features), classifier] if others else [*features, classifier]
+            # Frozen, they stay as they are while the gallery is enrolled and the threshold is set.
+            stages = [Frozen(features), classifier]
         model = Recognizer.of_stages(stages, config if calibrated else config.model_copy(update={"reject": None}))
         names = self._names(gallery)
         model.to(protocol.device).fit_faces(gallery, names, protocol.faces.preprocessor, protocol.faces.hashes[faces])
