@@ -18,6 +18,7 @@ split: {test: [1, 2, 3]}
 features:
   - branches: {a: [{pca: {components: 100}}, lda], b: [lda], c: [unit_length, lda]}
 classifier: {knn: {metric: cosine}}
+reject: {folds: 2}
 grid: {image.size: [[14, 12], [28, 23]], pca.components: [50, 100]}
 """
 
