@@ -4,15 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageFilter
 
 from tests.helpers import ROOT, metrics, read_csv, write_named, write_people
 from torchface import FaceDataset, Recognizer, UserError, identify_video
+from torchface.data.images.loading import DetectionStatus
 from torchface.data.images.video import VideoReader, VideoWriter
 from torchface.detection import cascade
 from torchface.errors import collecting_notes
 from torchface.experiment.recipe import needs_detector
+from torchface.recognizer.subjects import choose_subjects
 from torchface.report import run_folder
+from torchface.stages.chain import Chain
+from torchface.stages.feature_set import FeatureSet
 
 NAMES = {"Ada": 0, "Bo": 4, "Cy": 12, "Di": 20}
 STRANGER = 30
@@ -97,6 +102,17 @@ def test_training_takes_the_face_that_fits_the_persons_other_photos(orl):
     assert "smaller face was learned from" in str(notes)
     probes = [scene((face, (100, 60))) for face in (orl[0, 8], orl[STRANGER, 0], orl[STRANGER, 5])]
     assert [match.name for match in model.identify(probes)] == ["Ada", None, None]
+
+
+def test_of_two_photos_a_smaller_face_is_taken_only_for_a_clear_likeness():
+    """One face of the second photo always fits the first better, if only by chance."""
+    first, largest, smaller = torch.rand((3, 30, 200), generator=torch.Generator().manual_seed(0))
+    smaller[0] = first[0] + 0.01
+    faces = FeatureSet.of(torch.cat([first, largest, smaller]), np.tile(np.arange(30), 3), torch.device("cpu"))
+    photos, status = np.r_[0:60, 30:60], np.repeat([DetectionStatus.ONE, DetectionStatus.ONE_LARGEST], 30)
+    with pytest.warns(UserWarning, match="smaller face"):
+        chosen = choose_subjects(faces, photos, status, Chain(), str)
+    assert chosen.tolist() == [*range(30), *range(31, 61)]
 
 
 def test_a_model_of_crops_says_how_to_get_one_that_finds_faces(cli, orl, small):

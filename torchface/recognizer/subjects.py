@@ -135,7 +135,8 @@ def _fits(embeddings: Tensor, own: np.ndarray, photos: np.ndarray, others: np.nd
     by_photo = np.stack([apart[:, photos[in_use] == photo].min(1) for photo in compared], axis=1)
     costs = np.nanmedian(np.where(photos[:, None] == compared, np.nan, by_photo), axis=1)
     gap = np.median(strangers) - np.median([costs[photos == photo].min() for photo in compared])
-    if gap <= 0:
+    is_apart = len(strangers) > 2 and gap > CLEAR_SEPARATION * robust_spread(strangers)
+    # With two photos, the usual fit is that of the likest pair of faces, who may be so by chance.
+    if gap <= 0 or (len(compared) == 2 and not is_apart):
         return np.ones(len(own)), False
-    is_clear = len(compared) > 2 and len(strangers) > 2 and gap > CLEAR_SEPARATION * robust_spread(strangers)
-    return (np.median(strangers) - costs) / gap, bool(is_clear)
+    return (np.median(strangers) - costs) / gap, bool(is_apart and len(compared) > 2)
