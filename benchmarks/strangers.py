@@ -81,6 +81,15 @@ def non_faces():
     return pictures
 
 
+def real_crops(device):
+    header("`robust`, on", "Test faces refused as `no_face`")
+    for name in ("ORL", "AR, occluded", "Cai Yale B, 5 a person", "LFW, 35 people", "UMIST, unseen poses"):
+        trial = BENCHMARK[name]()[0]
+        model = Recognizer.from_config("robust", device, {"reject.folds": 2}).fit(trial.train, trial.labels)
+        refused = [match.reason == "no_face" for match in model.identify(trial.test)]
+        row(name, f"{sum(refused)} of {len(refused):,}")
+
+
 def enrolment(device):
     (trial,) = BENCHMARK["AR, another day"]()
     full = np.equal(
@@ -147,6 +156,9 @@ def main(device, only):
                 dataset.load(range(10 * people)), dataset.targets[: 10 * people]
             )
             row(f"`{config}`, {people} people", sum(match.name is not None for match in model.identify(pictures)))
+    if re.search(only, "real crops"):
+        print()
+        real_crops(device)
     if re.search(only, "enrolment"):
         print()
         enrolment(device)

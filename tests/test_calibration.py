@@ -9,6 +9,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from torchface import KNN, LDA, PCA, FaceDataset, Recognizer, Stage, UserError
+from torchface.calibration.calibration import Calibration
+from torchface.calibration.settings import RejectSettings
+from torchface.calibration.tail import ENOUGH_IMPOSTORS
 from torchface.errors import attempt, collecting_notes
 from torchface.recognizer.priors import prior_for
 
@@ -93,7 +96,7 @@ def test_a_users_stage_is_refitted_in_each_fold_unless_it_opts_out(faces):
 def test_a_prior_is_for_its_own_recipe_alone(orl, name):
     def prior(overrides):
         model = Recognizer.from_config(name, "cpu", overrides)
-        return prior_for(model.preprocessor.sized_for(orl[0]), model.stages)
+        return prior_for(model.preprocessor.sized_for(orl[0]), model.stages).tails
 
     assert prior({}) and prior({"reject.false_accept_rate": 0.1})
     assert not any(map(prior, [{"classifier": "knn"}, {"features": ["light"]}, {"image.size": [20, 20]}]))
@@ -143,6 +146,51 @@ def test_real_faces_are_not_taken_for_non_faces(robust, orl):
     assert "no_face" not in {match.reason for match in robust.identify(flat(orl[:, 5:]))}
 
 
+def test_faces_behind_scarves_and_sunglasses_are_faces(shared):
+    ar = FaceDataset(shared / "ar").load().view(100, 26, 40, 40).numpy()
+    calibration = Calibration(RejectSettings(), people=True, detector=None)
+    calibration.gate.fit(flat(ar[:, [0, 1, 2, 3, 13, 14, 15, 16]])[::4, None], np.arange(100))
+    calibration.state.lenient_gate = True
+    assert calibration.are_faces(torch.from_numpy(flat(ar[:, [7, 10, 20, 23]]))[:, None]).float().mean() >= 0.998
+
+
+def test_a_lone_person_keeps_the_rate_among_tight_crops(shared):
+    ar = FaceDataset(shared / "ar_60x43.mat").load().view(99, 14, 60, 43).numpy()
+    model = Recognizer.from_config("robust", "cpu", {"reject.false_accept_rate": 0.05})
+    let_in = [named(fit(model, ar, np.array([person])), ar[10:, person]) for person in range(10)]
+    assert np.mean(let_in) <= 0.1
+
+
+def test_cosines_near_1_leave_room_for_known_faces(faces):
+    shares = []
+    for home in np.random.default_rng(3).permutation(40).reshape(10, 4):
+        model = Recognizer([PCA(20), LDA()], KNN(metric="cosine"), reject={"false_accept_rate": 0.05})
+        with warnings.catch_warnings(action="ignore"):
+            fit(model, faces, home)
+        shares.append([named(model, faces[home, 7:]).mean(), named(model, np.delete(faces, home, 0)).mean()])
+    known, strangers = np.mean(shares, axis=0)
+    assert known > 0.35 and strangers <= 0.05
+
+
+def test_a_given_stranger_spread_raises_the_threshold_under_a_prior_too(faces):
+    model = fit(Recognizer.from_config("robust", "cpu", {"reject.stranger_spread": 0.1}), faces, np.array([0, 1]), 2)
+    assert model.threshold == pytest.approx(0.1 * 2.575, abs=1e-3)
+
+
+def test_enrolling_embeds_each_face_once(faces):
+    seen = []
+
+    class Counted(torch.nn.Module):
+        def forward(self, x):
+            seen.append(len(x))
+            return x
+
+    model = fit(Recognizer([Counted()]), faces, np.arange(3))
+    seen.clear()
+    model.enroll("Ada", faces[30, :7])
+    assert sum(seen) == 7 + ENOUGH_IMPOSTORS
+
+
 def test_enrolling_under_someone_elses_name_is_refused_unless_forced(orl):
     model = fit(Recognizer.from_config("robust", "cpu"), orl, np.arange(4))
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
@@ -156,7 +204,7 @@ def test_enrolling_under_someone_elses_name_is_refused_unless_forced(orl):
 def test_forgetting_undoes_what_enrolling_did_to_the_gate_and_the_thresholds(faces):
     model = fit(Recognizer([PCA(20)]), faces, np.arange(12))
     before = model.calibration.gate_bar, model.calibration.state.model_dump()
-    odd = np.pad(faces[30, :3, 5:, 2:], [(0, 0), (0, 5), (0, 2)], "edge")
+    odd = np.pad(faces[30, :3, 2:, 2:], [(0, 0), (0, 2), (0, 2)], "edge")
     model.enroll("Ada", odd)
     assert model.calibration.gate_bar < before[0]
     model.forget("Ada")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -17,9 +17,10 @@ from torchface.calibration.estimation import (
     synthetic_pair_tails,
     synthetic_tails,
 )
-from torchface.calibration.gate import LENIENT_BAR, SAMPLE, FaceGate
+from torchface.calibration.gate import COVERED_BAR, LENIENT_BAR, FaceGate
+from torchface.calibration.prior import Prior
 from torchface.calibration.settings import RejectSettings
-from torchface.calibration.tail import ImpostorTail
+from torchface.calibration.tail import ROUNDING, SAMPLE, ImpostorTail
 from torchface.detection.detector import Detector
 from torchface.errors import counted, notify
 from torchface.ops.streams import collect
@@ -29,28 +30,8 @@ from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
 from torchface.stages.feature_set import FeatureSet
 
-# A rate at which no two strangers of even a large library would match.
-NEVER = 1e-8
-
-
-class Prior(NamedTuple):
-    """How strangers score under one recipe, as it was measured beforehand. It is a floor under what the data shows."""
-
-    tails: Sequence[ImpostorTail]
-    # What a model of one person needs besides, if its features learn by contrasting people.
-    lone_tails: Sequence[ImpostorTail] = ()
-    pair_tails: Sequence[ImpostorTail] = ()
-    # Fitted to this many people, its features score strangers as they do with more. So two or three folds
-    # do, if each keeps that many.
-    settled_at: float = math.inf
-
-    def folds(self, people: int, most: int) -> int:
-        return min([most, *(count for count in (2, 3) if people - people / count >= self.settled_at)])
-
-    @property
-    def beyond_doubt(self) -> float:
-        """A score that two faces reach only if they are one person's."""
-        return max((tail.threshold(NEVER) for tail in self.pair_tails), default=math.inf)
+# The user is told if more of the training photos than this are refused. A few hard ones are in most sets.
+USUAL_REFUSALS = 0.1
 
 
 class Allowance(Section):
@@ -66,9 +47,7 @@ class CalibrationState(Section):
     tails: list[ImpostorTail] = Field(default_factory=list)
     pair_tails: list[ImpostorTail] = Field(default_factory=list)  # for two faces, apart from the gallery
     trained_on: Whole = 0  # people
-    has_prior: bool = False  # whether its very recipe has been measured beforehand
-    # Under those recipes a wall that gets past the gate scores as a stranger, so a face in doubt may pass too.
-    lenient_gate: bool = False
+    lenient_gate: bool = False  # whether it was fitted under a recipe with a prior
     allowances: dict[int, Allowance] = Field(default_factory=dict)  # by column
 
 
@@ -85,24 +64,15 @@ class Calibration(nn.Module):
 
     # Deciding
 
-    def threshold(self, people: int, column: int | None = None, rate: float | None = None) -> float:
-        """The least score that earns a name, with this many `people` in the gallery. An enrolled one's may be more."""
-        if not self.settings:
-            return -math.inf
-        rate = rate or self.settings.false_accept_rate
-        own = self.state.allowances[column].tails if column in self.state.allowances else []
-        bounds = [tail.threshold(rate, people) for tail in self.state.tails] + [tail.threshold(rate) for tail in own]
-        return max(bounds, default=-math.inf)
+    def are_faces(self, pixels: Tensor) -> Tensor:
+        """(N, C, H, W) -> (N,) booleans."""
+        return executor.run(self.gate, pixels) > self.gate_bar
 
     @property
     def gate_bar(self) -> float:
         """The face-likeness that a picture must pass."""
         bars = [-allowance.gate_leniency for allowance in self.state.allowances.values()]
-        return min([LENIENT_BAR if self.after_detector or self.state.lenient_gate else 0, *bars])
-
-    def are_faces(self, pixels: Tensor) -> Tensor:
-        """(N, C, H, W) -> (N,) booleans."""
-        return executor.run(self.gate, pixels) > self.gate_bar
+        return min([LENIENT_BAR if self.after_detector else COVERED_BAR if self.state.lenient_gate else 0, *bars])
 
     def reasons(
         self, people: int, columns: Sequence[int], scores: Sequence[float], leads: Sequence[float]
@@ -114,6 +84,15 @@ class Calibration(nn.Module):
             "unknown" if score < special.get(column, usual) else "ambiguous" if lead < margin else None
             for column, score, lead in zip(columns, scores, leads, strict=True)
         ]
+
+    def threshold(self, people: int, column: int | None = None, rate: float | None = None) -> float:
+        """The least score that earns a name, with this many `people` in the gallery. An enrolled one's may be more."""
+        if not self.settings:
+            return -math.inf
+        rate = rate or self.settings.false_accept_rate
+        own = self.state.allowances[column].tails if column in self.state.allowances else []
+        bounds = [tail.threshold(rate, people) for tail in self.state.tails] + [tail.threshold(rate) for tail in own]
+        return max(bounds, default=-math.inf)
 
     @property
     def note(self) -> str | None:
@@ -140,53 +119,58 @@ class Calibration(nn.Module):
     # Learning
 
     def fit(
-        self, features: Chain, classifier: Classifier, data: FeatureSet, names: Sequence[Any], prior: Prior | None
+        self, features: Chain, classifier: Classifier, data: FeatureSet, names: Sequence[Any], prior: Prior
     ) -> None:
         """The stages are fitted to the pixels in `data`, and stay as they are."""
         self.state = CalibrationState()
         if not self.settings:
             return
         sample, people = data.thinned(SAMPLE), len(names)
+        faces = collect(sample.x)
         if self.needs_gate:
-            self.gate.fit(collect(sample.x), data.labels)
+            # In a group, each face is taken for another person's.
+            self.gate.fit(faces, data.labels if self.people else range(len(data)))
         if not self.people:
             return
 
         own = collect(executor.transform(Chain([*features, classifier]), sample).x).amax(1).cpu().numpy()
         typical = float(np.median(own))
-        folds = prior.folds(people, self.settings.folds) if prior else self.settings.folds
-        beyond_doubt = prior.beyond_doubt if prior else math.inf
-        tails, pair_tails = held_out_tails(features, classifier, data, names, typical, folds, beyond_doubt)
-        if (people == 1 and prior.lone_tails) if prior else are_too_few(tails, features):
-            tails += synthetic_tails(features, classifier, collect(sample.x), typical)
-        if not (prior and prior.pair_tails) and are_too_few(pair_tails, features):
-            pair_tails += synthetic_pair_tails(features, classifier, collect(sample.x))
-        if prior:
-            tails += [*prior.tails, *(prior.lone_tails if people == 1 else ())]
-            pair_tails += prior.pair_tails
-        elif self.settings.stranger_spread:
-            tails += _given_tails(self.settings, people, typical)
+        folds = prior.folds(people, self.settings.folds)
+        tails, pair_tails = held_out_tails(features, classifier, data, names, typical, folds, prior.beyond_doubt)
+        # Where real impostors are few and nothing was measured beforehand, some are made up.
+        if not prior.tails and are_too_few(tails, features):
+            tails += synthetic_tails(features, classifier, faces, typical)
+        if not prior.pair_tails and are_too_few(pair_tails, features):
+            pair_tails += synthetic_pair_tails(features, classifier, faces)
         self.state = CalibrationState(
-            tails=tails, pair_tails=pair_tails, trained_on=people, has_prior=bool(prior), lenient_gate=bool(prior)
+            tails=[*tails, *prior.tails_for(people), *_given_tails(self.settings, people, typical)],
+            pair_tails=[*pair_tails, *prior.pair_tails],
+            trained_on=people,
+            lenient_gate=bool(prior.tails),
         )
 
-        if (refused := float(np.mean(own < self.threshold(people)))) > 0.1:
+        if (refused := float(np.mean(own < self.threshold(people)))) > USUAL_REFUSALS:
             notify(
                 f"This recipe cannot tell these people from strangers well: to keep strangers out, identify refuses "
                 f"{refused:.0%} of the training photos themselves. Use a stronger config or more people, or name "
                 "every face with --false-accept-rate 1"
             )
 
-    def admit(self, features: Chain, classifier: Classifier, pixels: Tensor, column: int) -> None:
-        """Keeps the rate for a person whose `pixels` have just been enrolled, and lets faces like theirs pass."""
+    def admit(
+        self, features: Chain, classifier: Classifier, pixels: Tensor, scores: Tensor, column: int, prior: Prior
+    ) -> None:
+        """Keeps the rate for a person whose `pixels` have just been enrolled, and lets faces like theirs pass.
+
+        `scores` are those that the faces now get.
+        """
         allowance = self.state.allowances.setdefault(column, Allowance())
         if self.gate.weight.numel() and not self.after_detector:
             allowance.gate_leniency = max(allowance.gate_leniency, self.gate.shortfall(pixels))
         # Features that were fitted to some people make all others look alike, so a newcomer draws strangers.
         # A prior allows for that once there are many people, or where a pretrained network does the telling.
-        is_covered = self.state.has_prior and (self.state.trained_on >= MIN_PEOPLE or is_pretrained(features))
+        is_covered = prior.tails and (self.state.trained_on >= MIN_PEOPLE or is_pretrained(features))
         if self.state.tails and not is_covered:
-            typical = float(classifier(features(pixels))[:, column].median())
+            typical = float(scores[:, column].median())
             allowance.tails += synthetic_tails(features, classifier, pixels, typical, column)
 
     def remove(self, column: int) -> None:
@@ -197,8 +181,10 @@ class Calibration(nn.Module):
 
 def _given_tails(settings: RejectSettings, people: int, typical: float) -> list[ImpostorTail]:
     """From the user's own `stranger_spread`, unless the training images' `typical` score contradicts it."""
+    if not settings.stranger_spread:
+        return []
     given = ImpostorTail(source="prior", center=0, deviation=settings.stranger_spread)
-    if given.threshold(settings.false_accept_rate, people) < typical <= 1 + 1e-5:
+    if given.threshold(settings.false_accept_rate, people) < typical <= 1 + ROUNDING:
         return [given]
     notify("reject.stranger_spread is ignored: it is for cosines, and does not fit this recipe's scores")
     return []

@@ -1,5 +1,6 @@
 """Estimating how impostors score, from a model and its training set alone."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torchface.calibration.doubles import Pair, best_impostor_scores, find_doubles, pairs_above
 from torchface.calibration.held_out import ImpostorPairs, Ranking, image_folds, person_folds, rank_held_out
 from torchface.calibration.synthetic import synthetic_impostors
-from torchface.calibration.tail import ImpostorTail
+from torchface.calibration.tail import ENOUGH_IMPOSTORS, SAMPLE, ImpostorTail
 from torchface.errors import UserError, notify
 from torchface.ops.streams import collect
 from torchface.pretrained.network import PretrainedNetwork
@@ -23,8 +24,6 @@ from torchface.stages.feature_set import FeatureSet
 MIN_PEOPLE = 10
 # With fewer than this, one mix of stages and people in ten still let in over three times the asked rate.
 AMPLE_PEOPLE = 30
-# How many impostors are made up. Either way they give over a hundred comparisons, which a rate of 1% needs.
-COHORT, PAIRED_COHORT = 128, 16
 
 
 def held_out_tails(
@@ -60,7 +59,7 @@ def held_out_tails(
     if not (strangers and is_telling):
         return [], []
     if is_general:
-        sample = data.thinned(ImpostorPairs.MAX_IMAGES)
+        sample = data.thinned(SAMPLE)
         pairs = ImpostorPairs.among(classifier, collect(executor.transform(features, sample).floats()), sample.columns)
     gallery = people - people // min(folds, people) if is_many else people - 1
     return _gallery_tails(strangers, doubles, typical, gallery), _pair_tails(pairs, doubles, classifier)
@@ -101,11 +100,12 @@ def synthetic_tails(
     features: Chain, classifier: Classifier, faces: Tensor, typical: float, column: int | None = None
 ) -> list[ImpostorTail]:
     """What impostors that are made up from `faces` show against the whole gallery, or one `column` of it."""
-    tails = []
+    are_cosines = classifier.matches_templates and classifier.metric == "cosine"
+    tails, fit = [], ImpostorTail.of_cosines if are_cosines else ImpostorTail.fitted
     for blended in (True,) if classifier.matches_templates else (True, False):
-        scores = executor.run(classifier, features(synthetic_impostors(faces, COHORT, blended)))
+        scores = executor.run(classifier, features(synthetic_impostors(faces, ENOUGH_IMPOSTORS, blended)))
         best, gallery = (scores.amax(1), scores.shape[1]) if column is None else (scores[:, column], 1)
-        tails.append(ImpostorTail.fitted("synthetic", best.cpu().numpy(), typical, gallery))
+        tails.append(fit("synthetic", best.cpu().numpy(), typical, gallery))
     return tails
 
 
@@ -115,9 +115,10 @@ def synthetic_pair_tails(features: Chain, classifier: Classifier, faces: Tensor)
 
     That errs on the strict side, since features that were fitted to a few people make all others alike.
     """
-    tails, real = [], features(faces[:: -(-len(faces) // PAIRED_COHORT)]).flatten(1)
+    count = math.ceil(math.sqrt(2 * ENOUGH_IMPOSTORS))  # which make that many pairs
+    tails, real = [], features(faces[:: -(-len(faces) // count)]).flatten(1)
     for blended in (True, False):
-        made_up = features(synthetic_impostors(faces, PAIRED_COHORT, blended)).flatten(1)
+        made_up = features(synthetic_impostors(faces, count, blended)).flatten(1)
         scores = classifier.similarities(made_up, torch.cat([made_up, real])).cpu().numpy()
         np.fill_diagonal(scores, -np.inf)
         tails.append(ImpostorTail.fitted("synthetic", scores.max(1), _identical(classifier), 1))

@@ -1,32 +1,42 @@
 """Telling faces from blanks, noise and walls, which a classifier would force into its nearest class."""
 
 import math
+from itertools import product
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchface.calibration.tail import SAMPLE
 from torchface.ops.devices import generator
 from torchface.ops.filters import blur, grey, local_contrast, pool, similarity, warp
 from torchface.ops.products import gram
 from torchface.stages.imaging import ImageStage
 
-SIDE = 32
-SAMPLE = 256  # faces that it learns from, and decoys of each kind
+SIDE = 32  # pixels, at which eyes, nose and mouth still show as edges
+# The machine's weights are held back this much. With a third of it, more walls pass and more real faces fail.
 RIDGE = 3.0
-ROUNDS = 4
+ROUNDS = 4  # of Newton's method, which has then settled
+# Faces are also learned scaled, turned and shifted, within a range this wide, as crops differ.
+JITTER = 0.25
+# A face that is blurred by this many pixels is only a bright oval.
+OVAL_BLUR = 5.0
 # Below this deviation, with white at 1, a picture is blank.
 MIN_CONTRAST = 0.002
 # What a detector, or someone enrolling it, has already taken for a face gets the benefit of the doubt.
 LENIENT_BAR = -0.6
+# Under a recipe with a prior, a wall that passes scores as a stranger. So the bar is one that covered faces pass too.
+COVERED_BAR = -0.7
+# The bar comes down to this far below an enrolled person's usual face, as their next photos will differ.
+ROOM = 0.2
 
 
 class FaceGate(ImageStage):
     """A linear support vector machine on edges: the training faces against decoys.
 
-    (N, C, H, W) -> (N,) face-likeness, which is 0 at the bar. The decoys are noise, blocks, and the same faces turned
-    over, blurred or seen too close. `face_share` is the part of a detector's crop that the face takes up.
+    (N, C, H, W) -> (N,) face-likeness, which is 0 at the bar. The decoys are noise, and the same faces blurred, or
+    turned and seen too close. `face_share` is the part of a detector's crop that the face takes up.
     """
 
     weight: Tensor
@@ -40,13 +50,13 @@ class FaceGate(ImageStage):
         return 4 * super().rows_at_once(x)
 
     def fit(self, x: Any, y: Any = None) -> Self:
-        """`x` is a sample of the training faces, and `y` the labels of them all."""
+        """`x` is a sample of the training faces, and `y` the people of the whole set."""
         faces = self._small(self.checked_input(x))
         faces = faces[torch.arange(SAMPLE, device=faces.device) * len(faces) // SAMPLE]
         random = generator(0)
-        stretch, turn, across, down = (torch.rand((4, SAMPLE), generator=random, dtype=torch.float32) - 0.5).to(faces)
         faces = torch.cat([faces[::2], faces[1::2].flip(3)])
-        moved = warp(faces, similarity(1 + 0.2 * stretch, 0.3 * turn, 4 * across, 3 * down), (SIDE, SIDE))
+        stretch, turn, across, down = JITTER * (_uniform(random, faces, 4, SAMPLE) - 0.5)
+        moved = _seen(faces, 1 + stretch, turn, across, down)
         # Negating the decoys' rows asks the same of every row: a product of 1 or more with the weights.
         rows = torch.cat([_describe(moved), -_describe(_decoys(faces, random))])
         short = torch.ones_like(rows[:, :1])
@@ -56,7 +66,7 @@ class FaceGate(ImageStage):
             self.weight = torch.cholesky_solve(rows.T @ short, torch.linalg.cholesky_ex(normal).L)[:, 0]
             short = (rows @ self.weight < 1).to(rows.dtype)[:, None]
         # A few people show little of how faces vary, so the fewer they are, the lower the bar.
-        self.weight[-1] += 0.9 / max(len(set(y)), len(y) / 20) ** 0.75
+        self.weight[-1] += 1 / len(set(y))
         return self
 
     def _small(self, x: Tensor) -> Tensor:
@@ -71,11 +81,14 @@ class FaceGate(ImageStage):
 
     def shortfall(self, x: Tensor) -> float:
         """How far the bar must come down for faces like these to pass with room to spare."""
-        return 0.2 - float(self(x).median())
+        return ROOM - float(self(x).median())
 
 
 def _describe(x: Tensor) -> Tensor:
-    """The layout of edges in four directions, the layout of light and dark, and a constant."""
+    """The layout of edges in four directions, the layout of light and dark, and a constant.
+
+    Saved weights belong to these very numbers.
+    """
     x = (x + 0.02).log().mul(0.3).exp()
     down, across = torch.gradient(blur(x, 0.6), dim=(2, 3))
     energy = across * across + down * down
@@ -87,21 +100,21 @@ def _describe(x: Tensor) -> Tensor:
 
 
 def _decoys(faces: Tensor, random: torch.Generator) -> Tensor:
-    def draw(*shape: int) -> Tensor:
-        return torch.rand(shape, generator=random, dtype=torch.float32).to(faces)
+    angle, zoom, across, down = _uniform(random, faces, 4, 2 * SAMPLE)
+    angle = math.tau * angle
+    zoom = zoom * (angle / 2).sin()  # the more upright, the closer, or it would be a face
+    parts = _seen(faces.repeat(2, 1, 1, 1), zoom * angle.cos(), zoom * angle.sin(), across - 0.5, down - 0.5)
+    # Every grain, down and across, from one patch to one for each pixel.
+    grains = list(product([2**power for power in range(SIDE.bit_length())], repeat=2))
+    coarse = [_uniform(random, faces, SAMPLE // len(grains), 1, *grain) for grain in grains]
+    noise = torch.cat([F.interpolate(own, (SIDE, SIDE), mode="bicubic") for own in coarse]).clamp(0, 1)
+    return torch.cat([parts, noise, blur(faces[::2], OVAL_BLUR)])
 
-    angle, zoom, across, down = draw(4, len(faces))
-    angle, across, down = (0.2 + 1.6 * angle) * math.pi, across - 0.5, down - 0.5
-    far, near = 0.3 + 0.8 * zoom, 0.15 + 0.3 * zoom
-    turned = warp(faces, similarity(far * angle.cos(), far * angle.sin(), 20 * across, 20 * down), (SIDE, SIDE))
-    close = warp(faces, similarity(near, 0 * near, 26 * across, 26 * down), (SIDE, SIDE))
-    grains = [(1, 1), (3, 3), (6, 6), (12, 12), (32, 32), (2, 8), (8, 2), (4, 7), (16, 4)]
-    noise = [
-        F.interpolate(draw(len(faces) // 12, 1, *grain), (SIDE, SIDE), mode=mode).clamp(0, 1)
-        for grain in grains
-        for mode in ("bicubic", "nearest")
-    ]
-    # A bright oval is not yet a face.
-    textures = torch.cat(noise[4:10]) - 0.5
-    blobs = (blur(faces[::2][: len(textures)], 4.0) + 0.4 * draw(len(textures), 1, 1, 1) * textures).clamp(0, 1)
-    return torch.cat([turned, close, faces[::4].flip(2), blobs, *noise])
+
+def _seen(faces: Tensor, a: Tensor, b: Tensor, across: Tensor, down: Tensor) -> Tensor:
+    """Through a `similarity` whose shifts are in half-widths."""
+    return warp(faces, similarity(a, b, across * SIDE / 2, down * SIDE / 2), (SIDE, SIDE))
+
+
+def _uniform(random: torch.Generator, like: Tensor, *shape: int) -> Tensor:
+    return torch.rand(shape, generator=random, dtype=torch.float32).to(like)

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import islice
-from typing import ClassVar, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchface.calibration.tail import ENOUGH_IMPOSTORS
 from torchface.errors import UserError, attempt
 from torchface.ops.streams import collect
 from torchface.progress import track
@@ -18,11 +19,12 @@ from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
 from torchface.stages.feature_set import FeatureSet
 
-# Further folds are skipped once this many people have been impostors, and a fold scores at most this many images.
-ENOUGH_IMPOSTORS = 100
+# A fold scores at most this many images, so that their scores fit in memory.
 MAX_PROBES = 4000
 # How many of an image's best classes are kept, so that another is there when a double is struck out.
 RUNNERS_UP = 4
+# One image in this many is held out to see how known people score, which leaves the model much as it is.
+IMAGE_STEP = 4
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,6 @@ class Ranking:
 class ImpostorPairs:
     """The similarities of N pairs of images of two different people."""
 
-    MAX_IMAGES: ClassVar[int] = 256
-
     people: np.ndarray  # (N, 2) columns
     scores: np.ndarray  # (N,)
 
@@ -67,7 +67,7 @@ Record = TypeVar("Record", Ranking, ImpostorPairs)
 
 
 def person_folds(columns: np.ndarray, folds: int) -> list[np.ndarray]:
-    """Masks of the images that each fold holds out: all those of some people."""
+    """Masks of the images that each fold holds out: all those of some people, until enough have been."""
     # People are dealt in order of appearance, so that their names play no part.
     turn = np.unique(columns, return_index=True)[1].argsort().argsort()
     count = min(folds, len(turn))
@@ -75,10 +75,10 @@ def person_folds(columns: np.ndarray, folds: int) -> list[np.ndarray]:
 
 
 def image_folds(columns: np.ndarray) -> list[np.ndarray]:
-    """One fold that holds out every fourth image of each person from their second on, or none if nobody has two."""
+    """One fold that holds out some images of each person, from their second on, or none if nobody has two."""
     order = columns.argsort(stable=True)
     turn = (np.arange(len(columns)) - np.searchsorted(columns[order], columns[order]))[order.argsort()]
-    return [turn % 4 == 1] if turn.any() else []
+    return [turn % IMAGE_STEP == 1] if turn.any() else []
 
 
 def rank_held_out(
@@ -113,7 +113,7 @@ def _rank_fold(features: Chain, classifier: Classifier, data: FeatureSet, held: 
     ranking = Ranking(owners, np.where(np.isin(owners, known), own, -np.inf), best.values.cpu().numpy(), columns)
     if np.isin(owners, known).any():
         return ranking, None
-    some = probes.thinned(ImpostorPairs.MAX_IMAGES // 4)
+    some = probes.thinned(ENOUGH_IMPOSTORS)
     return ranking, ImpostorPairs.among(classifier, collect(some.floats()), np.searchsorted(data.classes, some.labels))
 
 

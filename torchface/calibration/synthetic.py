@@ -7,9 +7,13 @@ from torch import Tensor
 from torchface.ops.devices import generator, upload
 from torchface.stages.inputs import to_float
 
-# The deviation of a bend, in half-widths of the face. At this strength, blends scored as real strangers do, on
-# average over eleven recipes and four face sets. Light and shade change by half as much again.
-BEND = 0.1
+# The deviation of a bend, in half-widths of the face, and of the logarithm of a shade. At these strengths, blends
+# score as real strangers do, on average over ten recipes and five face sets.
+BEND, SHADE = 0.1, 0.15
+# A face that is not blended is changed this much more, or it would still be its owner's.
+ALONE = 1.5
+# Changes run smoothly between this many points a side, about one for each feature of a face.
+KNOTS = 6
 
 
 def synthetic_impostors(faces: Tensor, count: int, blended: bool = True) -> Tensor:
@@ -18,22 +22,21 @@ def synthetic_impostors(faces: Tensor, count: int, blended: bool = True) -> Tens
     Blends of two bent faces fall between the people of the gallery, as real strangers do. Single faces, bent further,
     fall beyond them, which is where a network's outputs are highest.
     """
-    random, faces = generator(0), to_float(faces)
+    random, faces, strength = generator(0), to_float(faces), 1 if blended else ALONE
 
-    def smooth_noise(channels: int, knots: int) -> Tensor:
-        coarse = upload(torch.randn((count, channels, knots, knots), generator=random), faces.device)
+    def smooth_noise(channels: int) -> Tensor:
+        coarse = upload(torch.randn((count, channels, KNOTS, KNOTS), generator=random), faces.device)
         return F.interpolate(coarse.to(faces.dtype), faces.shape[2:], mode="bicubic", align_corners=True)
 
-    def bent(order: Tensor, strength: float) -> Tensor:
+    def bent(order: Tensor) -> Tensor:
         x = faces[order]
         grid = F.affine_grid(torch.eye(2, 3, device=x.device, dtype=x.dtype).expand(count, 2, 3), list(x.shape), False)
-        grid = grid + strength * smooth_noise(2, 6).permute(0, 2, 3, 1)
+        grid = grid + strength * BEND * smooth_noise(2).permute(0, 2, 3, 1)
         return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
-    def shaded(x: Tensor, strength: float) -> Tensor:
-        return (x * (1.5 * strength * smooth_noise(1, 5)).exp()).clamp(0, 1)
-
-    each, partners = torch.arange(count) * len(faces) // count, torch.randint(len(faces), (count,), generator=random)
-    if not blended:
-        return shaded(bent(each, 1.5 * BEND), 1.5 * BEND)
-    return shaded(torch.lerp(bent(each, BEND), bent(partners, BEND).flip(3), smooth_noise(1, 3).sigmoid()), BEND)
+    x = bent(torch.arange(count) * len(faces) // count)
+    if blended:
+        x = torch.lerp(
+            x, bent(torch.randint(len(faces), (count,), generator=random)).flip(3), smooth_noise(1).sigmoid()
+        )
+    return (x * (strength * SHADE * smooth_noise(1)).exp()).clamp(0, 1)

@@ -33,7 +33,6 @@ def from_format_1(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
     settings["calibration"] = {
         "tails": tails,
         "trained_on": trained_on,
-        "has_prior": bool(spread and _only(settings["classifier"])[1].get("newcomer_weight")),
         "allowances": {column: {} for column in marks.flatten().nonzero().flatten().tolist()},
     }
 

@@ -12,11 +12,13 @@ from torchface.data.images import cache
 from torchface.data.images.loading import content_hashes
 from torchface.errors import UserError, counted, notify, some, suggest
 from torchface.ops.devices import upload
+from torchface.ops.streams import collect
 from torchface.recognizer.inputs import Label, sorted_labels
 from torchface.recognizer.pipeline import Pipeline
+from torchface.recognizer.priors import prior_for
 from torchface.recognizer.provenance import listed
 from torchface.recognizer.subjects import subjects_in
-from torchface.stages.executor import run
+from torchface.stages.executor import run, transform
 
 # Faces that a threshold for this false-accept rate would still refuse are not taken for a known person's.
 DOUBTFUL_RATE = 0.1
@@ -33,12 +35,11 @@ class Enrolment(NamedTuple):
 @torch.no_grad()
 def enroll(model: Pipeline, name: Label, pictures: Any, force: bool) -> Enrolment:
     """If it fails, the model stays as it was."""
-    pixels = _faces_of(model, name, pictures)
+    pixels, embeddings = _faces_of(model, name, pictures)
     is_new = name not in model.names
     column = len(model.names) if is_new else model.names.index(name)
-    scores = model(pixels)
-    taken_for = [match.name for match in model.decide(scores, [(0, None)] * len(pixels))]
-    others = [other for other in taken_for if other not in (None, name) and model.people]
+    scores = run(model.classifier, embeddings)
+    others = [other for other in _names_for(model, scores) if other not in (None, name) and model.people]
     if not (is_new or force):
         _require_same_person(model, column, scores, others)
 
@@ -46,24 +47,29 @@ def enroll(model: Pipeline, name: Label, pictures: Any, force: bool) -> Enrolmen
     known = set(trained[trained[:, 1] == column, 0].tolist())
     fresh = list({content: index for index, content in enumerate(hashes.tolist()) if content not in known}.values())
     if fresh:
-        _add(model, name, column, pixels[fresh], force)
+        _add(model, name, column, pixels[fresh], embeddings[fresh], force)
         model.provenance.trained = torch.cat([trained, listed(hashes[fresh], torch.full((len(fresh),), column))])
     if resembles := sorted_labels(others):
         notify(f"The faces enrolled as {name} also match {some(resembles)}. Check that they are different people")
     return Enrolment(is_new, len(fresh), resembles)
 
 
-def _faces_of(model: Pipeline, name: Label, pictures: Any) -> Tensor:
+def _faces_of(model: Pipeline, name: Label, pictures: Any) -> tuple[Tensor, Tensor]:
+    """The pixels and the embeddings of the person's faces."""
     labels = np.zeros(len(pictures), int)
-    _, offered = subjects_in(pictures, labels, model.preprocessor, model.features, model.device, fitted=True)
+    data, offered = subjects_in(pictures, labels, model.preprocessor, model.features, model.device, fitted=True)
     pixels = upload(offered, model.device)
-    if len(pixels):
-        pixels = pixels[run(model.calibration.gate, pixels) > LENIENT_BAR]
-    if not len(pixels):
+    kept = np.flatnonzero((run(model.calibration.gate, pixels) > LENIENT_BAR).tolist() if len(pixels) else [])
+    if not len(kept):
         raise UserError(f"None of the pictures shows one clear face, so {name} was not enrolled.")
-    if len(pixels) < len(offered):
-        notify(f"{len(offered) - len(pixels)} of the pictures do not look like faces, and are left out")
-    return pixels
+    if len(kept) < len(offered):
+        notify(f"{len(offered) - len(kept)} of the pictures do not look like faces, and are left out")
+    # `data` remembers what the stages that learn nothing made of these faces when the subjects were chosen.
+    return pixels[kept], collect(transform(model.features, data.subset(kept)).floats())
+
+
+def _names_for(model: Pipeline, scores: Tensor) -> list[Any]:
+    return [match.name for match in model.decide(scores, [(0, None)] * len(scores))]
 
 
 def _require_same_person(model: Pipeline, column: int, scores: Tensor, others: list[Label]) -> None:
@@ -78,14 +84,15 @@ def _require_same_person(model: Pipeline, column: int, scores: Tensor, others: l
         )
 
 
-def _add(model: Pipeline, name: Label, column: int, pixels: Tensor, force: bool) -> None:
+def _add(model: Pipeline, name: Label, column: int, pixels: Tensor, embeddings: Tensor, force: bool) -> None:
     before = copy.deepcopy(model.classifier), model.calibration.state.model_copy(deep=True), model.names
     is_new = column == len(model.names)
-    model.classifier.add(model.features(pixels), column)
+    model.classifier.add(embeddings, column)
     _rename(model, [*model.names, name] if is_new else model.names)
-    model.calibration.admit(model.features, model.classifier, pixels, column)
+    scores, prior = run(model.classifier, embeddings), prior_for(model.preprocessor, model.stages)
+    model.calibration.admit(model.features, model.classifier, pixels, scores, column, prior)
 
-    named = [match.name for match in model.decide(model(pixels), [(0, None)] * len(pixels))].count(name)
+    named = _names_for(model, scores).count(name)
     if is_new and not named and model.calibration.state.tails and not force:
         model.classifier, model.calibration.state, model.names = before
         raise UserError(

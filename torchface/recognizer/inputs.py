@@ -1,7 +1,7 @@
 """Pictures and labels as a Python caller gives them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 
 from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.samples import natural_key
-from torchface.errors import UserError
+from torchface.errors import UserError, some
 from torchface.stages.inputs import as_tensor
 
 Label = str | int | float
@@ -53,6 +53,13 @@ def unpack(dataset: Any) -> tuple[list[Any], list[Any]]:
 
 def picture_name(pictures: Sequence[Any], index: int) -> str:
     return str(pictures[index]) if isinstance(pictures[index], str | Path) else f"image {index}"
+
+
+def require_readable(pictures: Sequence[Any], damage: Mapping[int, object]) -> None:
+    """`damage` says, by index, why a picture cannot be read."""
+    if damage:
+        problems = (f"{picture_name(pictures, index)}: {damage[index]}" for index in sorted(damage))
+        raise UserError(f"Cannot read {some(problems)}.")
 
 
 def as_label(label: Any) -> Label:

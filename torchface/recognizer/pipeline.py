@@ -14,7 +14,7 @@ from torchface.data.images.preprocessor import FaceCrop, Preprocessor
 from torchface.detection.detector import Box
 from torchface.errors import UserError, counted, some
 from torchface.ops.devices import upload
-from torchface.recognizer.inputs import Label, as_faces, as_pictures, picture_name
+from torchface.recognizer.inputs import Label, as_faces, as_pictures, picture_name, require_readable
 from torchface.recognizer.priors import prior_for
 from torchface.recognizer.provenance import Provenance
 from torchface.stages.chain import Chain
@@ -55,9 +55,9 @@ class Pipeline(nn.Module):
         pictures = as_pictures(images)
         for first in range(0, len(pictures), PICTURES_AT_ONCE):
             found: list[Any] = self.preprocessor(pictures[first : first + PICTURES_AT_ONCE])
-            damaged = [(index, own) for index, own in enumerate(found, first) if isinstance(own, DamagedImageError)]
-            if damaged:
-                raise UserError(f"Cannot read {some(f'{picture_name(pictures, i)}: {why}' for i, why in damaged)}.")
+            require_readable(
+                pictures, {i: own for i, own in enumerate(found, first) if isinstance(own, DamagedImageError)}
+            )
             yield first, found
 
     def identify_faces(self, by_picture: Sequence[Sequence[FaceCrop]], first: int = 0) -> list[Match]:
@@ -148,8 +148,8 @@ class Pipeline(nn.Module):
         self._require_features()
         if not 0 < false_accept_rate < 1:
             raise UserError(f"The false-accept rate should lie between 0 and 1; got {false_accept_rate:g}.")
-        prior = None if self.names else prior_for(self.preprocessor, self.stages)
-        if not (tails := prior.pair_tails if prior else self.calibration.state.pair_tails):
+        known = self.calibration.state if self.names else prior_for(self.preprocessor, self.stages)
+        if not (tails := known.pair_tails):
             raise UserError(
                 "This model has no threshold for pairs of faces, as it was not calibrated for them. Train it again on "
                 "people, without reject: null, or use the pretrained deep recipe."

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 
-from torchface.calibration.calibration import Prior
+from torchface.calibration.prior import Prior
 from torchface.calibration.tail import ImpostorTail
 from torchface.config import specs
 from torchface.data.images.preprocessor import Preprocessor
@@ -15,8 +15,9 @@ def _normal(center: float, deviation: float, gallery: int = 1) -> ImpostorTail:
     return ImpostorTail(source="prior", center=center, deviation=deviation, gallery=gallery)
 
 
-# Features that are fitted to one person have nobody to contrast them with, and strangers' cosines spread far wider.
-_LONE = _normal(0, 0.135)
+# Features that are fitted to one person have nobody to contrast them with, so every face is somewhat like them.
+# Over the strangers of 60 such models, on five face sets.
+_LONE = _normal(0.102, 0.087)
 # Over 940,000 pairs of the LFW people whose names start with A to F.
 _SFACE = _normal(0.089, 0.09)
 # A household shares a camera, and often genes, as those strangers do not. This holds however few its people are.
@@ -39,5 +40,5 @@ def recipe_fingerprint(preprocessor: Preprocessor, stages: Chain) -> str:
     return hashlib.sha256(json.dumps([faces, described], sort_keys=True).encode()).hexdigest()[:12]
 
 
-def prior_for(preprocessor: Preprocessor, stages: Chain) -> Prior | None:
-    return PRIORS.get(recipe_fingerprint(preprocessor, stages))
+def prior_for(preprocessor: Preprocessor, stages: Chain) -> Prior:
+    return PRIORS.get(recipe_fingerprint(preprocessor, stages), Prior())

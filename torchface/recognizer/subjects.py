@@ -10,10 +10,10 @@ from torch import Tensor
 from torchface.calibration.tail import robust_spread
 from torchface.data.images.loading import DetectionStatus, FaceBatch, load_faces
 from torchface.data.images.preprocessor import Preprocessor
-from torchface.errors import UserError, notify, some
+from torchface.errors import notify
 from torchface.ops.devices import upload
 from torchface.ops.streams import collect
-from torchface.recognizer.inputs import picture_name
+from torchface.recognizer.inputs import picture_name, require_readable
 from torchface.stages import executor
 from torchface.stages.chain import Chain
 from torchface.stages.feature_set import FeatureSet
@@ -38,9 +38,7 @@ def subjects_in(
     if (pixels := preprocessor.ready(pictures)) is not None:
         return FeatureSet.of(upload(pixels, device), labels, device), pixels
     batch = load_faces(pictures, preprocessor)
-    if batch.damage:
-        problems = (f"{picture_name(pictures, index)}: {reason}" for index, reason in sorted(batch.damage.items()))
-        raise UserError(f"Cannot read {some(problems)}.")
+    require_readable(pictures, batch.damage)
     if faceless := np.flatnonzero(batch.status == DetectionStatus.NONE).tolist():
         notify("These photos are left out, as no face was found in them", (picture_name(pictures, i) for i in faceless))
     pixels, photos = _all_faces(batch)

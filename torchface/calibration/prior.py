@@ -1,0 +1,36 @@
+"""What is known of a recipe before it is fitted."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torchface.calibration.tail import ImpostorTail
+
+# A rate at which no two strangers of even a large library would match.
+NEVER = 1e-8
+
+
+class Prior(NamedTuple):
+    """How strangers were measured to score under one recipe. It is a floor under what the data shows.
+
+    `Prior()` knows nothing.
+    """
+
+    tails: Sequence[ImpostorTail] = ()
+    # What a model of one person needs besides, if its features learn by contrasting people.
+    lone_tails: Sequence[ImpostorTail] = ()
+    pair_tails: Sequence[ImpostorTail] = ()
+    # Fitted to this many people, its features score strangers as they do with more.
+    settled_at: float = math.inf
+
+    def tails_for(self, people: int) -> list[ImpostorTail]:
+        return [*self.tails, *(self.lone_tails if people == 1 else ())]
+
+    def folds(self, people: int, most: int) -> int:
+        """The fewest that each keep enough people."""
+        return next((count for count in range(2, most) if people - people / count >= self.settled_at), most)
+
+    @property
+    def beyond_doubt(self) -> float:
+        """A score that two faces reach only if they are one person's."""
+        return max((tail.threshold(NEVER) for tail in self.pair_tails), default=math.inf)
