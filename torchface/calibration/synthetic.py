@@ -9,11 +9,11 @@ from torchface.stages.inputs import to_float
 
 # The deviation of a bend, in half-widths of the face, and of the logarithm of a shade. At these strengths, blends
 # score as real strangers do, on average over ten recipes and five face sets.
-BEND, SHADE = 0.1, 0.15
+BEND, SHADE = 0.09, 0.15
 # A face that is not blended is changed this much more, or it would still be its owner's.
 ALONE = 1.5
 # Changes run smoothly between this many points a side, about one for each feature of a face.
-KNOTS = 6
+KNOTS = 5
 
 
 def synthetic_impostors(faces: Tensor, count: int, blended: bool = True) -> Tensor:

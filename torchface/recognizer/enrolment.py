@@ -47,7 +47,8 @@ def enroll(model: Pipeline, name: Label, pictures: Any, force: bool) -> Enrolmen
     known = set(trained[trained[:, 1] == column, 0].tolist())
     fresh = list({content: index for index, content in enumerate(hashes.tolist()) if content not in known}.values())
     if fresh:
-        _add(model, name, column, pixels[fresh], embeddings[fresh], force)
+        rows = torch.tensor(fresh)
+        _add(model, name, column, pixels[rows], embeddings[rows], force)
         model.provenance.trained = torch.cat([trained, listed(hashes[fresh], torch.full((len(fresh),), column))])
     if resembles := sorted_labels(others):
         notify(f"The faces enrolled as {name} also match {some(resembles)}. Check that they are different people")
@@ -65,7 +66,7 @@ def _faces_of(model: Pipeline, name: Label, pictures: Any) -> tuple[Tensor, Tens
     if len(kept) < len(offered):
         notify(f"{len(offered) - len(kept)} of the pictures do not look like faces, and are left out")
     # `data` remembers what the stages that learn nothing made of these faces when the subjects were chosen.
-    return pixels[kept], collect(transform(model.features, data.subset(kept)).floats())
+    return pixels[torch.from_numpy(kept)], collect(transform(model.features, data.subset(kept)).floats())
 
 
 def _names_for(model: Pipeline, scores: Tensor) -> list[Any]:
