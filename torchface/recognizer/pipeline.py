@@ -9,17 +9,18 @@ from torch import Tensor, nn
 
 from torchface.calibration.calibration import Calibration
 from torchface.calibration.decision import Match, Verdict, top_two
+from torchface.calibration.estimation import MIN_PEOPLE
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.preprocessor import FaceCrop, Preprocessor
 from torchface.detection.detector import Box
-from torchface.errors import UserError, counted, some
+from torchface.errors import UserError, counted, notify, some
 from torchface.ops.devices import upload
 from torchface.recognizer.inputs import Label, as_faces, as_pictures, picture_name, require_readable
 from torchface.recognizer.priors import prior_for
 from torchface.recognizer.provenance import Provenance
 from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
-from torchface.stages.executor import learns_anything, run
+from torchface.stages.executor import depends_on_people, learns_anything, run
 
 PICTURES_AT_ONCE = 256
 
@@ -153,6 +154,11 @@ class Pipeline(nn.Module):
             raise UserError(
                 "This model has no threshold for pairs of faces, as it was not calibrated for them. Train it again on "
                 "people, without reject: null, or use the pretrained deep recipe."
+            )
+        if 0 < (people := self.calibration.state.trained_on) < MIN_PEOPLE and depends_on_people(self.features):
+            notify(
+                f"These features were fitted to only {counted(people, 'person', 'people')}, so all others look alike "
+                "to them, and far more pairs than asked may be taken for one person. The deep recipe has no such limit"
             )
         return max(tail.threshold(false_accept_rate) for tail in tails)
 
