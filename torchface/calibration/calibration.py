@@ -30,7 +30,7 @@ from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
 from torchface.stages.feature_set import FeatureSet
 
-# The user is told if more of the training photos than this are refused. A few hard ones are in most sets.
+# The user is told if a model refuses more than this share of its training photos. A few are just hard.
 USUAL_REFUSALS = 0.1
 
 

@@ -40,6 +40,7 @@ def _outliers(impostors: Ranking, genuine: float) -> set[Pair]:
     if not len(usual):
         return set()
     center = float(np.median(usual))
+    # A double also scores more like the person than like a stranger.
     return pairs_above(impostors, max(center + OUTLIER * robust_spread(usual), (center + genuine) / 2))
 
 

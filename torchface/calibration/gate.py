@@ -89,11 +89,13 @@ def _describe(x: Tensor) -> Tensor:
 
     Saved weights belong to these very numbers.
     """
-    x = (x + 0.02).log().mul(0.3).exp()
-    down, across = torch.gradient(blur(x, 0.6), dim=(2, 3))
+    x = (x + 0.02).log().mul(0.3).exp()  # a gamma that lifts shadows, but not the noise near black
+    down, across = torch.gradient(blur(x, 0.6), dim=(2, 3))  # single pixels make no edge
     energy = across * across + down * down
     edges = torch.cat([across, down, (across + down) / math.sqrt(2), (across - down) / math.sqrt(2)], dim=1).abs()
+    # Against the contrast around them, with a floor so that a flat cheek stays flat.
     edges /= blur(energy, 4.0).sqrt() + 0.1 * energy.mean((2, 3), keepdim=True).sqrt() + 1e-4
+    # Cells of about three pixels that overlap, and soft light and dark, so that a small shift changes little.
     edges = pool(edges.permute(0, 2, 3, 1), (10, 10), (0.6, 0.6))
     parts = edges - edges.mean((2, 3), keepdim=True), F.avg_pool2d(blur(local_contrast(x, 2.0), 0.8), 2)
     return F.pad(torch.cat([F.normalize(part.flatten(1), eps=1e-2) for part in parts], dim=1), (0, 1), value=1)

@@ -27,8 +27,8 @@ class Prior(NamedTuple):
         return [*self.tails, *(self.lone_tails if people == 1 else ())]
 
     def folds(self, people: int, most: int) -> int:
-        """The fewest that each keep enough people."""
-        return next((count for count in range(2, most) if people - people / count >= self.settled_at), most)
+        """Two or three do, if each keeps enough people. Between that and `most` there is little work to save."""
+        return min([most, *(count for count in (2, 3) if people - people / count >= self.settled_at)])
 
     @property
     def beyond_doubt(self) -> float:

@@ -9,11 +9,13 @@ from torchface.stages.inputs import to_float
 
 # The deviation of a bend, in half-widths of the face, and of the logarithm of a shade. At these strengths, blends
 # score as real strangers do, on average over ten recipes and five face sets.
-BEND, SHADE = 0.09, 0.15
+BEND, SHADE = 0.1, 0.15
 # A face that is not blended is changed this much more, or it would still be its owner's.
 ALONE = 1.5
 # Changes run smoothly between this many points a side, about one for each feature of a face.
-KNOTS = 5
+KNOTS = 6
+# A blend takes whole regions from each face. Finer ones gave faces that scored lower than strangers do.
+BLEND_KNOTS = 3
 
 
 def synthetic_impostors(faces: Tensor, count: int, blended: bool = True) -> Tensor:
@@ -24,8 +26,8 @@ def synthetic_impostors(faces: Tensor, count: int, blended: bool = True) -> Tens
     """
     random, faces, strength = generator(0), to_float(faces), 1 if blended else ALONE
 
-    def smooth_noise(channels: int) -> Tensor:
-        coarse = upload(torch.randn((count, channels, KNOTS, KNOTS), generator=random), faces.device)
+    def smooth_noise(channels: int, knots: int = KNOTS) -> Tensor:
+        coarse = upload(torch.randn((count, channels, knots, knots), generator=random), faces.device)
         return F.interpolate(coarse.to(faces.dtype), faces.shape[2:], mode="bicubic", align_corners=True)
 
     def bent(order: Tensor) -> Tensor:
@@ -37,6 +39,8 @@ def synthetic_impostors(faces: Tensor, count: int, blended: bool = True) -> Tens
     x = bent(torch.arange(count) * len(faces) // count)
     if blended:
         x = torch.lerp(
-            x, bent(torch.randint(len(faces), (count,), generator=random)).flip(3), smooth_noise(1).sigmoid()
+            x,
+            bent(torch.randint(len(faces), (count,), generator=random)).flip(3),
+            smooth_noise(1, BLEND_KNOTS).sigmoid(),
         )
     return (x * (strength * SHADE * smooth_noise(1)).exp()).clamp(0, 1)
