@@ -116,7 +116,8 @@ def test_robust_with_another_part_names_its_people_and_not_strangers(orl, change
 @pytest.mark.parametrize("features", [lambda: [PCA(20), LDA()], lambda: [PCA(20)]], ids=["fisherfaces", "eigenfaces"])
 def test_the_rate_holds_with_four_people_and_after_enrolling_four_more(faces, features):
     before, after = [], []
-    for home in np.random.default_rng(0).permutation(40).reshape(5, 8):
+    # One look-alike moves five households' share by over half a point, so there are fifteen.
+    for home in np.array([np.random.default_rng(seed).permutation(40) for seed in range(3)]).reshape(15, 8):
         with warnings.catch_warnings(action="ignore"):
             model = fit(Recognizer(features(), KNN(metric="cosine")), faces, home[:4])
             before.append(named(model, np.delete(faces, home, 0)))
