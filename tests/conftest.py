@@ -22,6 +22,11 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # no test touches the network
 
 
+def pytest_xdist_setupnodes():
+    """Workers share the cores, so their idle threads must sleep rather than spin."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -64,6 +64,12 @@ def test_a_cut_off_video_is(tmp_path, name, options):
         list(VideoReader(path))
 
 
+def test_a_title_that_is_not_utf8(tmp_path):
+    path = record(tmp_path / "a.avi", range(5))
+    path.write_bytes((whole := path.read_bytes()).replace(b"Lavf", "Café".encode("latin-1")))
+    assert b"Lavf" in whole and len(list(VideoReader(path))) == 5
+
+
 def test_a_portrait_video_is_upright(tmp_path):
     content = bytearray(written(path := tmp_path / "phone.mp4", 1).read_bytes())
     # A phone held upright stores its frames on their side, with this quarter turn clockwise in the track's header.
@@ -82,7 +88,7 @@ def test_any_file_name(tmp_path):
 def test_what_is_written_is_what_browsers_play(tmp_path):
     with av.open(str(written(tmp_path / "odd.mp4", 5, size=(63, 47)))) as container:
         (stream,) = container.streams
-        assert (stream.codec_context.name, stream.pix_fmt, stream.frames) == ("h264", "yuv420p", 5)
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt, stream.frames) == ("h264", "yuv420p", 5)
     assert VideoReader(tmp_path / "odd.mp4").rate == pytest.approx(29.97, abs=0.01)
 
 

@@ -33,7 +33,7 @@ def _opened(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise UserError("there is no such file")
     try:
-        with path.open("rb") as file, av.open(file, metadata_errors="ignore") as container:
+        with path.open("rb") as file, av.open(file) as container:
             if not container.streams.video:
                 raise UserError("it holds no video")
             yield container
@@ -105,12 +105,12 @@ class VideoWriter:
         av = _av()
         self._open = ExitStack()
         self._container = self._open.enter_context(av.open(self._open.enter_context(path.open("wb")), "w", "mp4"))
-        self._stream = self._container.add_stream(
-            "h264", Fraction(rate).limit_denominator(1001), options={"preset": "veryfast", "crf": "20"}
-        )
         # Browsers want colour at half the resolution, which needs even sides.
-        self._stream.pix_fmt = "yuv420p"
-        self._stream.width, self._stream.height = (side + side % 2 for side in size)
+        width, height = (side + side % 2 for side in size)
+        picture = {"pix_fmt": "yuv420p", "width": width, "height": height}
+        self._stream = self._container.add_stream(
+            "h264", Fraction(rate).limit_denominator(1001), options={"preset": "veryfast", "crf": "20"}, **picture
+        )
 
     def write(self, frame: Image.Image) -> None:
         self._container.mux(self._stream.encode(_av().VideoFrame.from_image(frame)))
