@@ -1,3 +1,4 @@
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -205,6 +206,17 @@ def test_marked_copies_keep_their_tree_and_are_not_read_again(model, cli, tmp_pa
         assert copies("pictures/m") == ["2020/a/1.jpg", "2020/a/1.png.jpg", "2020/b/1.JPG", "2021/1.jpg"]
     cli("identify", "--model", ".", "pictures/2020/a/1.png", "pictures/2021/1.png", "--annotate", "two")
     assert copies("two") == ["2020/a/1.jpg", "2021/1.jpg"]
+
+
+def test_threads_may_be_the_first_to_need_opencv():
+    code = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+from torchface.detection.cascade import opencv
+with ThreadPoolExecutor(100) as pool:
+    list(pool.map(lambda turn: time.sleep(turn / 500) or opencv(), range(100)))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_an_opencv_without_cascades_is_named_for_removal(monkeypatch, request):

@@ -33,6 +33,8 @@ RETRY_ANGLES = (20, -20)
 OPENCV = "opencv-contrib-python-headless>=4.10.0.84,!=5.0.0.93"
 
 _per_thread = threading.local()
+# cv2 swaps itself in `sys.modules` as it loads, so Python's own lock lets another thread see half of it.
+_importing = threading.Lock()
 
 
 class Cascade(Detector):
@@ -73,7 +75,7 @@ class Cascade(Detector):
 @cache
 def opencv() -> ModuleType:
     """OpenCV, if it has its face cascades. Its packages all install as cv2, and overwrite one another."""
-    with suppress(ImportError, AttributeError):
+    with _importing, suppress(ImportError, AttributeError):
         import cv2
 
         if hasattr(cv2, "CascadeClassifier") and _cascade_file(cv2).is_file():
