@@ -178,12 +178,11 @@ def test_a_given_stranger_spread_raises_the_threshold_under_a_prior_too(faces):
     assert model.threshold == pytest.approx(0.1 * 2.575, abs=1e-3)
 
 
-def test_verify_says_when_its_features_know_too_few_people(faces):
-    for features, count, is_said in ([PCA(5)], 2, True), ([PCA(5)], 10, False), ([], 2, False):
-        model = fit(Recognizer(features), faces, np.arange(count))
-        with collecting_notes() as notes:
-            model.verify(faces[0, 0], faces[1, 0])
-        assert ("fitted to only 2 people" in str(notes)) == is_said == bool(notes)
+def test_verify_refuses_features_that_know_too_few_people(faces):
+    with pytest.raises(UserError, match="fitted to only 2 people"):
+        fit(Recognizer([PCA(5)]), faces, np.arange(2)).verify(faces[0, 0], faces[1, 0])
+    for features, count in ([PCA(5)], 10), ([], 2):
+        assert fit(Recognizer(features), faces, np.arange(count)).verify(faces[0, 0], faces[0, 0]).same
 
 
 def test_enrolling_embeds_each_face_once(faces):

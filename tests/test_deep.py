@@ -82,7 +82,7 @@ def test_verify(weights, cli, photo):
     assert "between 0 and 1" in cli("verify", ada, bo, "--false-accept-rate", 5, status=2).err
 
 
-@pytest.mark.parametrize("people", [3, 25])
+@pytest.mark.parametrize("people", [10, 25])
 @pytest.mark.parametrize("config", ["robust", {"features": [{"pca": {"components": 15}}]}], ids=["robust", "pca"])
 def test_a_classical_model_keeps_the_rate_for_pairs_of_people_it_never_saw(orl, config, people):
     model = Recognizer.from_config(config, "cpu").fit(
@@ -91,7 +91,7 @@ def test_a_classical_model_keeps_the_rate_for_pairs_of_people_it_never_saw(orl, 
     embeddings, owners = model.embed(orl[25:, ::2].reshape(-1, 112, 92)), np.arange(75) // 5
     accepted = (model.classifier.similarities(embeddings, embeddings) >= model.pair_threshold(0.01)).numpy()
     assert accepted[owners[:, None] != owners].mean() <= 0.02
-    assert people == 3 or accepted[owners[:, None] == owners].mean() > 0.25
+    assert people == 10 or accepted[owners[:, None] == owners].mean() > 0.25
     assert model.verify(orl[30, 0], orl[30, 0]).same
 
 

@@ -155,7 +155,7 @@ def test_a_callers_autocast_or_tf32_changes_no_answer(low_precision, small):
             pca.reconstruct(pca(small.test)),
             network.state_dict(),
             [match.score or 0 for match in model.identify(small.test)],
-            [model.threshold, model.verify(*small.test[:2]).score],
+            [model.threshold, Recognizer([Gabor()]).fit(small.train, small.labels).verify(*small.test[:2]).score],
         )
 
     expected = answers()

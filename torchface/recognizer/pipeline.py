@@ -13,7 +13,7 @@ from torchface.calibration.estimation import MIN_PEOPLE
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.preprocessor import FaceCrop, Preprocessor
 from torchface.detection.detector import Box
-from torchface.errors import UserError, counted, notify, some
+from torchface.errors import UserError, counted, some
 from torchface.ops.devices import upload
 from torchface.recognizer.inputs import Label, as_faces, as_pictures, picture_name, require_readable
 from torchface.recognizer.priors import prior_for
@@ -149,16 +149,16 @@ class Pipeline(nn.Module):
         self._require_features()
         if not 0 < false_accept_rate < 1:
             raise UserError(f"The false-accept rate should lie between 0 and 1; got {false_accept_rate:g}.")
+        if 0 < (people := self.calibration.state.trained_on) < MIN_PEOPLE and depends_on_people(self.features):
+            raise UserError(
+                f"These features were fitted to only {counted(people, 'person', 'people')}, so all others look alike "
+                f"to them. To compare strangers, train on {MIN_PEOPLE} or more, or use the pretrained deep recipe."
+            )
         known = self.calibration.state if self.names else prior_for(self.preprocessor, self.stages)
         if not (tails := known.pair_tails):
             raise UserError(
                 "This model has no threshold for pairs of faces, as it was not calibrated for them. Train it again on "
                 "people, without reject: null, or use the pretrained deep recipe."
-            )
-        if 0 < (people := self.calibration.state.trained_on) < MIN_PEOPLE and depends_on_people(self.features):
-            notify(
-                f"These features were fitted to only {counted(people, 'person', 'people')}, so all others look alike "
-                "to them, and far more pairs than asked may be taken for one person. The deep recipe has no such limit"
             )
         return max(tail.threshold(false_accept_rate) for tail in tails)
 
