@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.ops.precision import full_precision
-from torchface.ops.products import has_onednn
+from torchface.ops.products import has_onednn, linear
 
 
 @full_precision
@@ -21,6 +21,12 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int = 1) -> Tensor
     # cuDNN rounds to TF32 by default. Only this form of `conv2d` can forbid that without a global switch.
     cudnn = {"benchmark": False, "deterministic": True, "cudnn_enabled": True, "allow_tf32": False}
     return torch._convolution(x, weight, bias, strides, padding, dilation, False, [0, 0], groups, **cudnn)
+
+
+@full_precision
+def mix_channels(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A 1x1 convolution as a product. `convolve` would rearrange wide weights at every call, which is slow."""
+    return linear(x.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
 
 
 def max_pool(x: Tensor) -> Tensor:

@@ -15,8 +15,9 @@ ONEDNN_MIN_WORK = 1 << 24
 INT8_MAX_TERMS = 1 << 16
 
 
-def _onednn_inner(a: Tensor, b: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
+def _onednn_inner(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    # Weights with gaps between their rows would take oneDNN's slow reference kernel.
+    return torch.ops.mkldnn._linear_pointwise(a, b if b.T.is_contiguous() else b.contiguous(), bias, "none", [], "")
 
 
 def _int8_inner(a: Tensor, b: Tensor) -> Tensor:
@@ -48,17 +49,17 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b.T`: (N, D), (M, D) -> (N, M). int8 gives exact int32."""
     if a.dtype == torch.int8:
         return _int8_inner(a, b)
-    if (
-        not torch.compiler.is_exporting()
-        and a.numel() * b.shape[0] >= ONEDNN_MIN_WORK
-        and a.dtype == torch.float32
-        and not (a.requires_grad or b.requires_grad)
-        and has_onednn(a)
-        and _works(_onednn_inner, torch.float32)
-    ):
-        # Weights with gaps between their rows would take oneDNN's slow reference kernel.
-        return _onednn_inner(a, b if b.T.is_contiguous() else b.contiguous())
-    return F.linear(a, b)
+    if torch.compiler.is_exporting() or a.numel() * b.shape[0] < ONEDNN_MIN_WORK:
+        return F.linear(a, b)
+    return linear(a, b)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, by one kernel whatever the size. oneDNN's has no gradient, and cannot be exported."""
+    is_plain = not (x.requires_grad or weight.requires_grad or torch.compiler.is_compiling())
+    if is_plain and x.dtype == torch.float32 and has_onednn(x) and _works(_onednn_inner, torch.float32):
+        return _onednn_inner(x, weight, bias)
+    return F.linear(x, weight, bias)
 
 
 def _blocks(size: int) -> list[slice]:

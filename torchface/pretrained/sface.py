@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torchface.ops.convolution import convolve
+from torchface.ops.convolution import convolve, mix_channels
+from torchface.ops.products import linear
 from torchface.pretrained.network import PretrainedNetwork
 from torchface.pretrained.onnx_file import OnnxFile, Quantised
 from torchface.pretrained.weights import SFACE
@@ -102,7 +103,9 @@ class _QuantisedLayer(nn.Module):
         super()._load_from_state_dict(*args)
         with torch.inference_mode(False):  # the weight outlives the call that first needed it
             weight = Quantised(self.codes, self.scales, self.zero_points).dequantised()
-            self.weight = weight.unflatten(1, (-1, self.size, self.size)).contiguous(memory_format=torch.channels_last)
+            weight = weight.unflatten(1, (-1, self.size, self.size)).contiguous(memory_format=torch.channels_last)
+            # oneDNN's product reads a pointwise layer's weights as they lie, if the outputs run fastest.
+            self.weight = weight.transpose(0, 1).contiguous().transpose(0, 1) if self.size == 1 else weight
 
 
 class _Convolution(_QuantisedLayer):
@@ -116,6 +119,8 @@ class _Convolution(_QuantisedLayer):
         self.register_buffer("slope", torch.empty(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.size == 1:
+            return F.prelu(mix_channels(x, self.weight, self.bias), self.slope)
         return F.prelu(convolve(x, self.weight, self.bias, self.stride), self.slope)
 
 
@@ -133,7 +138,7 @@ class _Head(_QuantisedLayer):
     def forward(self, x: Tensor) -> Tensor:
         # Both are stored channels last, so in that order neither is copied.
         x = torch.addcmul(self.shift, x.permute(0, 2, 3, 1), self.gain)
-        return F.linear(x.flatten(1), self.weight.permute(0, 2, 3, 1).flatten(1), self.bias)
+        return linear(x.flatten(1), self.weight.permute(0, 2, 3, 1).flatten(1), self.bias)
 
 
 def _batch_norm(file: OnnxFile, name: str, epsilon: float) -> tuple[Tensor, Tensor]:
