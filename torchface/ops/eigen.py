@@ -46,8 +46,8 @@ def unformed_eigenpairs(x: Tensor, count: int) -> tuple[Tensor, Tensor] | None:
 
     def multiply(rows: Tensor) -> Tensor:
         images = torch.zeros_like(rows)
-        for tile in x.split(rows_per_tile(x.shape[1], x.device)):  # both products, while it is in the cache
-            images.addmm_(inner(tile, rows).T, tile)
+        for tile in x.split(2 * rows_per_tile(x.shape[1], x.device)):  # both products, while it is in the cache
+            images += inner(inner(tile, rows).T, tile.T)
         return images
 
     return _lanczos(multiply, x[0], count, limit=min(x.shape) // 4)
