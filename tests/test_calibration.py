@@ -162,17 +162,6 @@ def test_a_lone_person_keeps_the_rate_among_tight_crops(shared):
     assert np.mean(let_in) <= 0.1
 
 
-def test_cosines_near_1_leave_room_for_known_faces(faces):
-    shares = []
-    for home in np.random.default_rng(3).permutation(40).reshape(10, 4):
-        model = Recognizer([PCA(20), LDA()], KNN(metric="cosine"), reject={"false_accept_rate": 0.05})
-        with warnings.catch_warnings(action="ignore"):
-            fit(model, faces, home)
-        shares.append([named(model, faces[home, 7:]).mean(), named(model, np.delete(faces, home, 0)).mean()])
-    known, strangers = np.mean(shares, axis=0)
-    assert known > 0.35 and strangers <= 0.05
-
-
 def test_a_given_stranger_spread_raises_the_threshold_under_a_prior_too(faces):
     model = fit(Recognizer.from_config("robust", "cpu", {"reject.stranger_spread": 0.1}), faces, np.array([0, 1]), 2)
     assert model.threshold == pytest.approx(0.1 * 2.575, abs=1e-3)

@@ -100,12 +100,11 @@ def synthetic_tails(
     features: Chain, classifier: Classifier, faces: Tensor, typical: float, column: int | None = None
 ) -> list[ImpostorTail]:
     """What impostors that are made up from `faces` show against the whole gallery, or one `column` of it."""
-    are_cosines = classifier.matches_templates and classifier.metric == "cosine"
-    tails, fit = [], ImpostorTail.of_cosines if are_cosines else ImpostorTail.fitted
+    tails = []
     for blended in (True,) if classifier.matches_templates else (True, False):
         scores = executor.run(classifier, features(synthetic_impostors(faces, ENOUGH_IMPOSTORS, blended)))
         best, gallery = (scores.amax(1), scores.shape[1]) if column is None else (scores[:, column], 1)
-        tails.append(fit("synthetic", best.cpu().numpy(), typical, gallery))
+        tails.append(ImpostorTail.fitted("synthetic", best.cpu().numpy(), typical, gallery))
     return tails
 
 

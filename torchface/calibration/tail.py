@@ -31,7 +31,6 @@ class ImpostorTail(Section):
     gallery: Count = 1  # how many people the impostors were scored against
     impostors: Count | None = None  # how many real people they were
     ceiling: float | None = None  # a normal law has no end, but cosines and distances do
-    is_fisher_z: bool = False  # whether the law is that of the scores' inverse hyperbolic tangents
 
     @classmethod
     def fitted(cls, source: Source, scores: np.ndarray, own: float, gallery: int, impostors: int | None = None) -> Self:
@@ -44,15 +43,6 @@ class ImpostorTail(Section):
         return cls(
             source=source, center=center, deviation=deviation, gallery=gallery, impostors=impostors, ceiling=ceiling
         )
-
-    @classmethod
-    def of_cosines(cls, source: Source, scores: np.ndarray, own: float, gallery: int) -> Self:
-        """Cosines crowd together near 1, where a normal law would overshoot. Fisher's z spreads them out."""
-        plain = cls.fitted(source, scores, own, gallery)
-        if np.abs(scores).max() > 1 - ROUNDING:
-            return plain
-        spread_out = cls.fitted(source, np.arctanh(scores), own, gallery)
-        return spread_out.model_copy(update={"ceiling": plain.ceiling, "is_fisher_z": True})
 
     @classmethod
     def of_a_few(cls, scores: np.ndarray, own: float, gallery: int) -> Self:
@@ -70,8 +60,7 @@ class ImpostorTail(Section):
         if self.impostors:
             # A person's images score alike, so the sample is as large as the people are many, not their images.
             z += CONFIDENCE * math.sqrt((1 + z**2 / 2) / self.impostors)
-        score = self.center + self.deviation * z
-        return min(math.tanh(score) if self.is_fisher_z else score, math.inf if self.ceiling is None else self.ceiling)
+        return min(self.center + self.deviation * z, math.inf if self.ceiling is None else self.ceiling)
 
 
 def _ceiling(highest: float, own: float) -> float:
