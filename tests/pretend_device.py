@@ -58,6 +58,9 @@ class PretendDevice(TorchDispatchMode):
         kwargs, operator = dict(kwargs or {}), function.overloadpacket
         tensors = given = _tensors((args, kwargs))
         away = any(isinstance(tensor, Elsewhere) for tensor in tensors)
+        if any(tensor.is_meta and not isinstance(tensor, Elsewhere) for tensor in tensors):
+            # torch makes these, as from a list of indices, where no mode can see the numbers.
+            raise NotImplementedError(f"{function} got a tensor made from Python numbers. Make it on the CPU")
         if operator in _TAKE_CPU_INDICES:
             if away and not isinstance(args[0], Elsewhere):
                 raise RuntimeError("a CPU tensor was indexed with a device tensor")

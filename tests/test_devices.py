@@ -74,6 +74,7 @@ def test_the_pretend_device_catches_device_bugs():
             away.numpy,
             lambda: torch.ones(3)[away.long()],
             lambda: torch.cat([away, torch.ones(1)]),
+            lambda: away[[2, 0]],  # no bug, but it cannot be imitated
         ):
             with pytest.raises((RuntimeError, TypeError)):
                 bug()

@@ -34,7 +34,7 @@ def export_onnx(model: Pipeline, path: str | Path, overwrite: bool = False) -> N
     """
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise MissingExtraError('Export needs the export extra: pip install ".[export]", or pip install onnxscript')
-    model._require_fitted()
+    model.require_fitted()
     path = Path(path).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise UserError(f"{path} should be a file whose name ends in .onnx.")

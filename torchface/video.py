@@ -41,7 +41,7 @@ class _Memory:
 
 def identify_video(model: Recognizer, source: str | Path | int | Iterable[Any]) -> Iterator[list[Match]]:
     """Each frame's matches, with the frame's number as their `image`. `source` is a file, a camera, or frames."""
-    model._require_fitted()
+    model.require_fitted()
     frames = VideoReader(source) if isinstance(source, str | Path | int) else source
     return (matches for _, matches in follow(model, frames))
 

@@ -205,7 +205,7 @@ def _in_full(key: str, value: Any) -> Any:
 def _assign_to_stages(values: dict[str, Any], name: str, setting: str, value: Any) -> None:
     grid = values.get("grid", {})
     on_grid = [spec for chain in grid.get("features", []) for spec in chain] + grid.get("classifier", [])
-    stages = list(specs.walk([*values.get("features", []), values["classifier"], *on_grid]))
+    stages = specs.walk([*values.get("features", []), values["classifier"], *on_grid])
     matching = [settings for own_name, kind, settings in stages if name in (own_name, kind)]
     if not matching:
         known = dict.fromkeys([*(own_name for own_name, _, _ in stages), *Config.model_fields])

@@ -58,14 +58,19 @@ def normalise_chain(specs: Any, where: str) -> list[Spec]:
     return [normalise(spec, "features", where) for spec in specs or []]
 
 
-def walk(specs: list[Spec]) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """The name, kind and settings of every stage, those in branches too."""
+def leaves(specs: list[Spec]) -> Iterator[Spec]:
+    """The very specs of all the stages, with those in branches in place of the branches."""
     for spec in specs:
         ((kind, settings),) = spec.items()
         if STAGES.get(kind) is Branches:
-            yield from walk([inner for chain in settings.values() for inner in chain])
+            yield from leaves([inner for chain in settings.values() for inner in chain])
         else:
-            yield str(settings.get("name", kind)), kind, settings
+            yield spec
+
+
+def walk(specs: list[Spec]) -> list[tuple[str, str, dict[str, Any]]]:
+    """The name, kind and settings of each of the `leaves`."""
+    return [(str(own.get("name", kind)), kind, own) for spec in leaves(specs) for kind, own in spec.items()]
 
 
 def build(spec: Spec, seed: int = 0, modules: Sequence[nn.Module] = ()) -> Stage:

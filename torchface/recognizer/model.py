@@ -127,7 +127,7 @@ class Recognizer(Pipeline):
 
         Faces that are plainly not of the known person `name` are refused, unless `force` is set.
         """
-        self._require_fitted()
+        self.require_fitted()
         return enrolment.enroll(self, as_label(name), as_pictures(images), force)
 
     def forget(self, name: Label) -> None:
@@ -135,12 +135,12 @@ class Recognizer(Pipeline):
 
         What the features learned from everyone remains.
         """
-        self._require_fitted()
+        self.require_fitted()
         enrolment.forget(self, name)
 
     def save(self, path: str | Path) -> None:
         """Writes the model to a file, or into a folder as `model.safetensors`. A failure leaves an old one whole."""
-        self._require_fitted()
+        self.require_fitted()
         saving.save(self, path)
 
     @classmethod

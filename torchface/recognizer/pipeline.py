@@ -48,7 +48,7 @@ class Pipeline(nn.Module):
 
         `images` is an (N, H, W) array, or a list of arrays, PIL images or paths. Floats lie in 0-1.
         """
-        self._require_fitted()
+        self.require_fitted()
         return [match for first, faces in self._faces_in(images) for match in self.identify_faces(faces, first)]
 
     def _faces_in(self, images: Any) -> Iterator[tuple[int, list[list[FaceCrop]]]]:
@@ -98,7 +98,7 @@ class Pipeline(nn.Module):
     @torch.no_grad()
     def predict(self, images: Any) -> list[Any]:
         """The best label for each image's largest face, or None where there is no face. Nobody is rejected."""
-        self._require_fitted()
+        self.require_fitted()
         labels: list[Any] = []
         for pixels, has_face in self._largest_faces(images):
             columns = iter(self.classifier.best_columns(self.features(pixels)).tolist() if len(pixels) else ())
@@ -206,7 +206,8 @@ class Pipeline(nn.Module):
         fitted = f", {counted(len(self.names), 'name')}" if self.names else ""
         return f"{type(self).__name__}({self.features!r}, {self.classifier!r}{fitted})"
 
-    def _require_fitted(self) -> None:
+    def require_fitted(self) -> None:
+        """Raises a UserError unless it has been fitted or loaded."""
         if not self.names:
             raise UserError("This Recognizer has learned nothing yet. Call fit first.")
 
@@ -214,6 +215,6 @@ class Pipeline(nn.Module):
         """Features that learn nothing need no `fit`, as long as a detector or a setting tells the faces' size."""
         settings = self.preprocessor.settings
         if learns_anything(self.features) or not (settings.size or settings.detect):
-            self._require_fitted()
+            self.require_fitted()
         elif not settings.size:
             self.preprocessor = self.preprocessor.sized_for(())

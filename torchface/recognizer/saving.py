@@ -99,14 +99,7 @@ def load(cls: Callable[..., Model], path: str | Path, device: torch.device, modu
 
 def _own_stages(chain: list[Spec]) -> list[Spec]:
     """The very specs, those in branches too, of the stages that are not built in."""
-    own = []
-    for spec in chain:
-        ((kind, settings),) = spec.items()
-        if kind == "branches":
-            own += _own_stages([inner for branch in settings.values() for inner in branch])
-        elif kind not in STAGES:
-            own.append(spec)
-    return own
+    return [spec for spec in specs.leaves(chain) if spec.keys().isdisjoint(STAGES)]
 
 
 def _title(spec: Spec) -> str:
