@@ -141,7 +141,7 @@ class Case:
         from torchface.sklearn import as_estimator
 
         peer = pipeline.make_pipeline(decomposition.PCA(90), neighbors.KNeighborsClassifier(1))
-        models = as_estimator([PCA(90), KNN()]), peer
+        models = pipeline.make_pipeline(as_estimator(PCA(90)), as_estimator(KNN())), peer
         return (lambda model=model: model.fit(self.rows, self.labels).predict(self.rows) for model in models)
 
     def embed_photos(self):
@@ -195,11 +195,12 @@ def commands(scratch, device):
 
 
 def write_inputs(case):
-    """The album has a ninth as many photos as there are faces: five of each person."""
+    """The album has a tenth as many photos as there are faces. They are unaltered, so that a face is found in each."""
     inputs.write_folders(case.folder, case.images, case.labels)
     np.savetxt(case.scratch / "table.csv", case.rows[:, ::9] / 7, "%.3f", ",")
     (case.scratch / "comparison.yaml").write_text(yaml.safe_dump(case.comparison()))
-    portraits, labels = inputs.people(case.people // 5, 5, (112, 92), "orl")
+    portraits = FaceDataset("demo").load()[: len(case.images) // 101 * 10, 0].numpy()
+    labels = np.arange(len(portraits)) // 10
     inputs.write_folders(case.scratch / "album", np.pad(portraits, ((0, 0), (70, 70), (80, 80)), "edge"), labels, "jpg")
 
 
