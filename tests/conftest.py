@@ -45,14 +45,12 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def weights():
+def weights(private_cache):
     """The folder of pretrained weights. Tests never download them."""
-    if not os.environ.get("TORCHFACE_WEIGHTS"):
-        pytest.skip("needs the pretrained weights: set TORCHFACE_WEIGHTS")
     try:
         require_weights()
-    except WeightsUnavailableError as error:
-        pytest.skip(f"needs the pretrained weights: {error}")
+    except WeightsUnavailableError:
+        pytest.skip("needs the pretrained weights: set TORCHFACE_WEIGHTS to their folder")
     return Path(os.environ["TORCHFACE_WEIGHTS"]).expanduser().resolve()
 
 

@@ -43,7 +43,9 @@ WITH_EXAMPLES = [page for page in PAGES if page.name != "paper.md" and "```" in 
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-def test_the_examples_run(page, examples_folder, cli):
+def test_the_examples_run(page, examples_folder, cli, request):
+    if page.name == "photos.md":
+        request.getfixturevalue("weights")  # `verify` and `cluster` have no recipe to fall back on
     namespace = {}
     for code in blocks(page, "python"):
         exec(code, namespace)
