@@ -12,6 +12,7 @@ from torchface.calibration.decision import Reason
 from torchface.calibration.estimation import (
     MIN_PEOPLE,
     are_too_few,
+    blur_strangers,
     held_out_tails,
     is_pretrained,
     synthetic_pair_tails,
@@ -140,7 +141,7 @@ class Calibration(nn.Module):
         # Where real impostors are few and nothing was measured beforehand, some are made up.
         if not prior.tails and are_too_few(tails, features):
             tails += synthetic_tails(features, classifier, faces, typical)
-        if not prior.pair_tails and are_too_few(pair_tails, features):
+        if not prior.pair_tails and are_too_few(pair_tails, features) and not blur_strangers(features, people):
             pair_tails += synthetic_pair_tails(features, classifier, faces)
         self.state = CalibrationState(
             tails=[*tails, *prior.tails_for(people), *_given_tails(self.settings, people, typical)],

@@ -91,6 +91,11 @@ def are_too_few(tails: Sequence[ImpostorTail], features: Chain) -> bool:
     return max((tail.impostors or 0 for tail in tails), default=0) < enough
 
 
+def blur_strangers(features: Chain, people: int) -> bool:
+    """Whether they learned from so few `people` that all others look alike to them, and no pair can be judged."""
+    return 0 < people < MIN_PEOPLE and executor.depends_on_people(features)
+
+
 def is_pretrained(features: Chain) -> bool:
     return any(isinstance(part, Frozen | PretrainedNetwork) for part in features.modules())
 

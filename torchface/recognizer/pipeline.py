@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from torchface.calibration.calibration import Calibration
 from torchface.calibration.decision import Match, Verdict, top_two
-from torchface.calibration.estimation import MIN_PEOPLE
+from torchface.calibration.estimation import MIN_PEOPLE, blur_strangers
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.preprocessor import FaceCrop, Preprocessor
 from torchface.detection.detector import Box
@@ -20,7 +20,7 @@ from torchface.recognizer.priors import prior_for
 from torchface.recognizer.provenance import Provenance
 from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
-from torchface.stages.executor import depends_on_people, learns_anything, run
+from torchface.stages.executor import learns_anything, run
 
 PICTURES_AT_ONCE = 256
 
@@ -149,7 +149,7 @@ class Pipeline(nn.Module):
         self._require_features()
         if not 0 < false_accept_rate < 1:
             raise UserError(f"The false-accept rate should lie between 0 and 1; got {false_accept_rate:g}.")
-        if 0 < (people := self.calibration.state.trained_on) < MIN_PEOPLE and depends_on_people(self.features):
+        if blur_strangers(self.features, people := self.calibration.state.trained_on):
             raise UserError(
                 f"These features were fitted to only {counted(people, 'person', 'people')}, so all others look alike "
                 f"to them. To compare strangers, train on {MIN_PEOPLE} or more, or use the pretrained deep recipe."
