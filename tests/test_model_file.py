@@ -11,10 +11,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import save_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from tests.helpers import ROOT, generated_faces, python, write_people
-from torchface import PCA, Recognizer, UserError
+from tests.released_stages import Normalised, TwoDPCA
+from torchface import PCA, Recognizer, UserError, register
+from torchface.config import plugins
 from torchface.data.images import cache
 from torchface.model_file import storage
 
@@ -48,6 +51,38 @@ def test_a_model_of_format_1_with_someone_enrolled_also_after_saving_it_again(na
         model.set_rejection(0.2)
         assert [threshold, model.threshold] == pytest.approx(expected["thresholds"])
         assert storage.enrolled_names(path) == ["s21"]
+
+
+def with_pretrained_weights(fixture, recipe, folder):
+    """The pretrained networks are not ours to ship, so their tensors were taken out of the fixture, and are put back."""
+    tensors = Recognizer.from_config(recipe, "cpu").state_dict()
+    networks = {name: tensor.contiguous() for name, tensor in tensors.items() if ".network." in name}
+    with safe_open(fixture, "pt") as file:
+        save_file(load_file(fixture) | networks, folder / fixture.name, file.metadata())
+    return folder / fixture.name
+
+
+@pytest.mark.parametrize("name", ["eigenfaces", "fisherfaces", "bp", "rbf", "own_stages", "robust", "deep", "fused"])
+def test_a_model_of_format_2_also_after_saving_it_again(name, orl, tmp_path, request, monkeypatch):
+    """These were trained on demo faces: Olivetti Research Laboratory (Samaria and Harter, 1994)."""
+    expected = json.loads((FIXTURES / "format_2.json").read_text("utf-8"))[name]
+    old = FIXTURES / f"format_2_{name}.safetensors"
+    if name in ("deep", "fused"):
+        request.getfixturevalue("weights")
+        old = with_pretrained_weights(old, name, tmp_path)
+    monkeypatch.setattr(plugins, "_registered", {})
+    register("pca2d", TwoDPCA)
+    register("normalised", Normalised)
+    Recognizer.load(old, "cpu").save(tmp_path)
+    for path in (old, tmp_path):
+        model = Recognizer.load(path, "cpu")
+        matches, threshold = model.identify(orl[[0, 4, 12, 20, 30, 31], 7]), model.threshold
+        assert model.names == expected["people"]
+        assert [match.name for match in matches] == expected["names"]
+        assert [match.candidate for match in matches] == expected["candidates"]
+        assert [match.score for match in matches] == pytest.approx(expected["scores"], rel=1e-4, abs=2e-3)
+        model.set_rejection(0.2)
+        assert [threshold, model.threshold] == pytest.approx(expected["thresholds"])
 
 
 @pytest.fixture(scope="module")
