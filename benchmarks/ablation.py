@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.accuracy import rate, with_config
 from benchmarks.harness import header, row
 from benchmarks.protocols import DEVELOPMENT
-from torchface.config.schema import load_config
+from torchface.config.loading import load_config
 
 
 def without(branch=None, stage=None, **overrides):

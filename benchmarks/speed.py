@@ -1,10 +1,10 @@
 """The headline rows. Each is timed beside its peers in one run, and its answer is checked."""
 
+import sys
 import warnings
 from functools import partial
 
 import cv2
-import faiss
 import numpy as np
 import torch
 from sklearn import decomposition
@@ -18,10 +18,14 @@ from benchmarks.comparison import PLAIN_SGD, three_sets
 from benchmarks.harness import python
 from benchmarks.race import Race, run_races
 from torchface import KNN, LDA, PCA, BPNetwork, FaceDataset, Recognizer
-from torchface.config.specs import build
+from torchface.config.building import build
 from torchface.ops.neighbors import nearest_by_cdist
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.tree import StageTree
+
+# On macOS, faiss and torch each bring an OpenMP library, and a process that loads both is reported to crash.
+if HAS_FAISS := sys.platform != "darwin":
+    import faiss
 
 
 def tensor(array, device):
@@ -37,7 +41,7 @@ def knn_grid(device, people=40):
 
     def ours():
         chains = [[{"pca": {"components": d}}, {"knn": {"k": k, "ties": "lowest"}}] for d in dimensions for k in ks]
-        tree = StageTree(chains, build).fit(FeatureSet.of(train, arrays[1], device))
+        tree = StageTree(chains, lambda spec, _: build(spec)).fit(FeatureSet.of(train, arrays[1], device))
         return (torch.stack(tree.predict(FeatureSet.of(test, arrays[3], device))) == truth).sum(1).tolist()
 
     def scikit(solver):
@@ -69,7 +73,7 @@ def pca_fit(device, name, count, size, dtype):
     peers = {"scikit-learn": lambda: decomposition.PCA(150, svd_solver="randomized").fit(floats)}
     if x.shape[1] <= 2500:
         peers["scikit-learn covariance_eigh"] = lambda: decomposition.PCA(150, svd_solver="covariance_eigh").fit(floats)
-    if min(x.shape) <= 1200:
+    if HAS_FAISS and min(x.shape) <= 1200:
         peers["faiss"] = with_faiss
     if len(x) <= 600:
         peers["OpenCV"] = lambda: cv2.PCACompute(floats, None, maxComponents=150)
@@ -110,8 +114,9 @@ def neighbours(device, queries=2000, count=100_000, width=128):
         "scikit-learn": lambda: (
             NearestNeighbors(n_neighbors=5, algorithm="brute").fit(gallery.numpy()).kneighbors(asked.numpy())
         ),
-        "faiss": with_faiss,
     }
+    if HAS_FAISS:
+        peers["faiss"] = with_faiss
     labels = torch.arange(count, device=device) // 10
     on_card = {"cdist + topk": lambda: [torch.cdist(part, g).topk(5, largest=False) for part in q.split(2000)]}
     return Race(lambda: KNN(5).fit(g, labels).neighbors(q), peers, check, on_card)

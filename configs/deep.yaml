@@ -3,3 +3,4 @@ image: {detect: yunet, color: true}
 features: [sface]
 classifier:
   centroid: {metric: cosine}
+reject: {prior: deep}  # how strangers were measured to score with these stages

@@ -27,3 +27,4 @@ features:
         - unit_length: {weight: 0.4}  # more would cost faces behind scarves and sunglasses
 classifier:
   centroid: {metric: cosine, newcomer_weight: 0.5}
+reject: {prior: fused}  # how strangers were measured to score with these stages

@@ -15,3 +15,4 @@ features:
         - wccn: {bands: 4, rank: 128}
 classifier:
   centroid: {metric: cosine, newcomer_weight: 0.5}
+reject: {prior: photos}  # how strangers were measured to score with these stages

@@ -19,3 +19,4 @@ features:
         - unit_length: {weight: 0.1}
 classifier:
   centroid: {metric: cosine, newcomer_weight: 0.5}
+reject: {prior: robust}  # how strangers were measured to score with these stages

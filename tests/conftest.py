@@ -1,14 +1,17 @@
 import json
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from tests.helpers import write_people
+from tests.pretend_device import PretendDevice
 from torchface import FaceDataset
 from torchface.cli import main
 from torchface.pretrained.weights import WeightsUnavailableError, require_weights
@@ -111,3 +114,12 @@ def cli(capsys, monkeypatch, tmp_path):
         return outcome
 
     return run
+
+
+@pytest.fixture(params=["pretend", "cuda"])
+def gpu(request):
+    """Runs a test of `device="cuda"` on the pretend device, and again on a real card if there is one."""
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+    with PretendDevice() if request.param == "pretend" else nullcontext():
+        yield "cuda"

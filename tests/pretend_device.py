@@ -1,29 +1,63 @@
-"""A device that is not the CPU, for machines without a GPU.
+"""A pretend CUDA GPU, for machines without one.
 
-Its tensors hold real numbers, but like CUDA's they refuse to mix with CPU tensors or to turn into NumPy arrays.
+Its tensors hold real numbers, but like CUDA's they refuse to mix with CPU tensors or to turn into NumPy arrays. As a
+real card does, it rounds differently from the CPU, gives eigenvectors other signs, orders the ties of `topk` in
+another way, and rounds convolutions to TF32 unless that is switched off.
 """
 
 import weakref
+from contextlib import ExitStack, nullcontext
+from unittest.mock import patch
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map
 
-PRETEND = torch.device("meta")
+PRETEND = torch.device("cuda:0")
+# What torch's core is told. It would look for a driver if it were told "cuda".
+META = torch.device("meta")
 aten = torch.ops.aten
 _TAKE_CPU_INDICES = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 _READS = (aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.nonzero, aten.equal, aten._unique2)
 _PRODUCTS = (aten.mm, aten.addmm, aten.bmm, aten._cdist_forward, aten._euclidean_dist)
 _ALLOCATIONS = (aten.empty, aten.new_empty, aten.empty_like, aten.empty_strided)
+# These are computed in float64 and then rounded, so their last bits differ from the CPU's, and are no worse.
+_ROUNDED_DIFFERENTLY = (
+    *_PRODUCTS,
+    *(aten.mv, aten.dot, aten.baddbmm, aten.convolution, aten.sum, aten.mean, aten.var, aten.std, aten.cumsum),
+    *(aten.linalg_vector_norm, aten.exp, aten.log, aten.tanh, aten.sigmoid, aten.rsqrt, aten._softmax, aten.addcmul),
+    *(aten.grid_sampler_2d, aten.upsample_bilinear2d, aten._upsample_bilinear2d_aa, aten.upsample_bicubic2d),
+)
+_CUDA_FUNCTIONS = {
+    "is_available": lambda: True,
+    "is_initialized": lambda: True,
+    "_lazy_init": lambda: None,
+    "device_count": lambda: 1,
+    "current_device": lambda: 0,
+    "device": lambda _: nullcontext(),
+    "synchronize": lambda device=None: None,
+    "is_current_stream_capturing": lambda: False,
+    "mem_get_info": lambda _: (8 << 30, 8 << 30),
+    "memory_reserved": lambda _: 0,
+    "memory_allocated": lambda _: 0,
+    # It draws from the CPU's generator.
+    "manual_seed": lambda _: None,
+    "manual_seed_all": lambda _: None,
+    "get_rng_state": lambda _: None,
+    "set_rng_state": lambda *_: None,
+}
 
 
 class Elsewhere(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
+    device, is_cuda, is_meta = PRETEND, True, False
+
     def __new__(cls, values):
         with torch.inference_mode(values.is_inference()):
             tensor = cls._make_wrapper_subclass(
-                cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device=PRETEND
+                cls, values.shape, values.stride(), values.storage_offset(), dtype=values.dtype, device=META
             )
         tensor.held = values
         return tensor
@@ -39,6 +73,24 @@ class Elsewhere(torch.Tensor):
         raise RuntimeError("a pretend tensor was used outside PretendDevice")
 
 
+class _AnswersToCuda(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = {name: value for name, value in (kwargs or {}).items() if name != "pin_memory"}
+        if function is torch.Tensor.cuda:
+            return args[0].to(META)
+        if function is torch.Tensor.to:
+            args = tuple(META if _is_cuda(value) else value for value in args)
+        if _is_cuda(kwargs.get("device")):
+            if function in (torch.tensor, torch.as_tensor):  # no mode would see the numbers
+                return function(*args, **kwargs | {"device": "cpu"}).to(META)
+            kwargs["device"] = META
+        return function(*args, **kwargs)
+
+
+def _is_cuda(device):
+    return isinstance(device, str | torch.device) and str(device).startswith("cuda")
+
+
 class PretendDevice(TorchDispatchMode):
     """It counts what would cost time on a GPU, and the most memory that was held there at once."""
 
@@ -46,6 +98,16 @@ class PretendDevice(TorchDispatchMode):
         super().__init__()
         self._held = 0
         self.reset()
+
+    def __enter__(self):
+        self._undo = ExitStack()
+        self._undo.enter_context(patch.multiple(torch.cuda, **_CUDA_FUNCTIONS))
+        self._undo.enter_context(_AnswersToCuda())
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        super().__exit__(*error)
+        self._undo.close()
 
     def reset(self):
         self.reads = 0  # each would make the host wait for a GPU
@@ -70,15 +132,15 @@ class PretendDevice(TorchDispatchMode):
         if away and _at_home(tensors) and operator is not aten.copy_:
             raise RuntimeError(f"{function} mixes devices")
         if (device := kwargs.get("device")) is not None:
-            self.reads += away and device != PRETEND
-            away, kwargs["device"] = device == PRETEND, torch.device("cpu")
+            self.reads += away and device != META
+            away, kwargs["device"] = device == META, torch.device("cpu")
         if away and kwargs.get("generator") is not None:
             raise RuntimeError("a CPU generator was used on the device")
         self.reads += away and operator in _READS
 
         originals = {id(tensor.held): tensor for tensor in tensors if isinstance(tensor, Elsewhere)}
         args, kwargs = tree_map(lambda value: value.held if isinstance(value, Elsewhere) else value, (args, kwargs))
-        result = function(*args, **kwargs)
+        result = _as_a_gpu_would(function, args, kwargs) if away else function(*args, **kwargs)
         if operator is aten.copy_:
             away = id(result) in originals
         if away:
@@ -105,6 +167,41 @@ class PretendDevice(TorchDispatchMode):
     def _hold(self, size):
         self._held += size
         self.peak = max(self.peak, self._held - self._floor)
+
+
+def _as_a_gpu_would(function, args, kwargs):
+    operator = function.overloadpacket
+    if function._schema.is_mutable or not _tensors(args):
+        return function(*args, **kwargs)
+    if operator in (aten._linalg_eigh, aten.linalg_eigh):
+        # With rows and columns in reverse order, the solver takes another path to the same eigenvalues.
+        values, vectors = torch.linalg.eigh(args[0].mT.flip(-2, -1))
+        return values, vectors.flip(-2) * _other_signs(values)
+    if operator is aten._linalg_svd:
+        left, values, right = torch.linalg.svd(args[0].flip(-2), full_matrices=False)
+        return left.flip(-2) * _other_signs(values), values, right * _other_signs(values)[:, None]
+    if operator is aten.linalg_qr:
+        q, r = function(*args, **kwargs)
+        return -q, -r
+    if operator is aten.topk:
+        dim = args[2] if len(args) > 2 else -1
+        values, indices = function(args[0].flip(dim), *args[1:], **kwargs)
+        return values, args[0].shape[dim] - 1 - indices
+    floats = {tensor.dtype for tensor in _tensors(args) if tensor.is_floating_point()}
+    if operator not in _ROUNDED_DIFFERENTLY or floats != {torch.float32} or kwargs.get("dtype"):
+        return function(*args, **kwargs)
+    is_tf32 = operator is aten.convolution and torch.backends.cudnn.conv.fp32_precision == "tf32"
+
+    def widened(value):
+        if not (isinstance(value, torch.Tensor) and value.is_floating_point()):
+            return value
+        return ((value.view(torch.int32) >> 13 << 13).view(torch.float32) if is_tf32 else value).double()
+
+    return function(*tree_map(widened, args), **kwargs).float()
+
+
+def _other_signs(values):
+    return torch.where(torch.arange(values.shape[-1]) % 3 == 1, 1, -1).to(values.dtype)
 
 
 def _tensors(values):

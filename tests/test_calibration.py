@@ -13,7 +13,6 @@ from torchface.calibration.calibration import Calibration
 from torchface.calibration.settings import RejectSettings
 from torchface.calibration.tail import ENOUGH_IMPOSTORS
 from torchface.errors import attempt, collecting_notes
-from torchface.recognizer.priors import prior_for
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +65,8 @@ def test_no_mix_lets_strangers_in_or_refuses_its_own_photos_in_silence(faces, fe
             return
     if "cannot tell these people from strangers" not in str(notes):
         assert named(model, faces[people[:count], :each]).mean() > 0.85
-        # With 40 people there are no strangers left. A look-alike brings ten images at once.
-        assert count == 40 or named(model, faces[people[count:]]).mean() <= 0.04
+    # With 40 people there are no strangers left. A look-alike brings ten images at once.
+    assert count == 40 or named(model, faces[people[count:]]).mean() <= 0.04
 
 
 def test_a_users_stage_is_refitted_in_each_fold_unless_it_opts_out(faces):
@@ -92,21 +91,11 @@ def test_a_users_stage_is_refitted_in_each_fold_unless_it_opts_out(faces):
     assert fitted_on == [20]
 
 
-@pytest.mark.parametrize("name", ["robust", "photos", "deep", "fused"])
-def test_a_prior_is_for_its_own_recipe_alone(orl, name):
-    def prior(overrides):
-        model = Recognizer.from_config(name, "cpu", overrides)
-        return prior_for(model.preprocessor.sized_for(orl[0]), model.stages).tails
-
-    assert prior({}) and prior({"reject.false_accept_rate": 0.1})
-    assert not any(map(prior, [{"classifier": "knn"}, {"features": ["light"]}, {"image.size": [20, 20]}]))
-
-
 @pytest.mark.parametrize(
     "changes",
     [{"classifier": "knn"}, {"classifier": "knn", "reject.stranger_spread": 0.044}, {"features": ["light", "gabor"]}],
 )
-@pytest.mark.filterwarnings("ignore:reject.stranger_spread is ignored")
+@pytest.mark.filterwarnings("ignore:reject.stranger_spread is ignored", "ignore:The stages or the image size")
 def test_robust_with_another_part_names_its_people_and_not_strangers(orl, changes):
     model = fit(Recognizer.from_config("robust", "cpu", changes), orl, np.array([3, 17, 28]))
     assert named(model, orl[[3, 17, 28], :7]).mean() > 0.9 and named(model, orl[[3, 17, 28], 7:]).mean() > 0.3
@@ -135,7 +124,8 @@ def test_a_person_under_two_names_is_reported_and_does_not_move_the_threshold(fa
     names[1:8:2], names[9:16:2] = "s1 again", "t2"
     with pytest.warns(UserWarning, match="s2 and t2"):
         doubled = Recognizer.from_config({"features": features}, "cpu").fit(flat(faces[:, :8]), names)
-    assert named(doubled, faces[2:, 8:]).mean() == pytest.approx(named(clean, faces[2:, 8:]).mean(), abs=0.05)
+    # Two more names deal the people into other folds, which alone moves three of these 76 faces.
+    assert named(doubled, faces[2:, 8:]).mean() == pytest.approx(named(clean, faces[2:, 8:]).mean(), abs=3.01 / 76)
 
 
 @pytest.fixture(scope="module")
@@ -160,6 +150,20 @@ def test_a_lone_person_keeps_the_rate_among_tight_crops(shared):
     model = Recognizer.from_config("robust", "cpu", {"reject.false_accept_rate": 0.05})
     let_in = [named(fit(model, ar, np.array([person])), ar[10:, person]) for person in range(10)]
     assert np.mean(let_in) <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("features", "least_named"), [(lambda: [PCA(20), LDA()], 0.12), (lambda: [PCA(20)], 0.55)], ids=["lda", "pca"]
+)
+def test_a_small_model_keeps_its_rate_without_refusing_everyone(faces, features, least_named):
+    shares = []
+    for home in np.random.default_rng(3).permutation(40).reshape(10, 4):
+        model = Recognizer(features(), KNN(metric="cosine"), reject={"false_accept_rate": 0.05})
+        with warnings.catch_warnings(action="ignore"):
+            fit(model, faces, home)
+        shares.append([named(model, faces[home, 7:]).mean(), named(model, np.delete(faces, home, 0)).mean()])
+    known, strangers = np.mean(shares, axis=0)
+    assert known > least_named and strangers <= 0.05
 
 
 def test_a_given_stranger_spread_raises_the_threshold_under_a_prior_too(faces):
@@ -206,3 +210,12 @@ def test_forgetting_undoes_what_enrolling_did_to_the_gate_and_the_thresholds(fac
     assert model.calibration.gate_bar < before[0]
     model.forget("Ada")
     assert (model.calibration.gate_bar, model.calibration.state.model_dump()) == before
+
+
+def test_forgetting_someone_leaves_a_later_newcomer_their_own_threshold(faces):
+    model = fit(Recognizer([PCA(20)]), faces, np.arange(12))
+    for name, person in (("Ada", 30), ("Bo", 31)):
+        model.enroll(name, faces[person, :7], force=True)
+    allowance = model.calibration.state.allowances[model.names.index("Bo")]
+    model.forget("Ada")
+    assert allowance.tails and model.calibration.state.allowances == {model.names.index("Bo"): allowance}

@@ -73,7 +73,9 @@ def test_runs_are_not_overwritten_unless_asked_and_then_only_torchfaces_files(tr
     model = Path("run/model.safetensors").read_bytes()
     assert "--overwrite" in train("--out", "run", status=2).err
     train("--out", "run", "--overwrite", "--set", "pca.components=999", status=2)
-    assert "holds a trained model" in cli("evaluate", "--model", "run", "--out", "run", "--overwrite", status=2).err
+    assert (
+        "holds the results of train" in cli("evaluate", "--model", "run", "--out", "run", "--overwrite", status=2).err
+    )
     assert Path("run/model.safetensors").read_bytes() == model
     train("--out", "run", "--overwrite", "--set", "pca.components=3")
     assert Path("run/model.safetensors").read_bytes() != model and Path("run/figures/mine.png").read_text() == "mine"

@@ -15,12 +15,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.browser import on_screens
 from tests.helpers import read_csv
 from tests.latex import typeset
-from tests.pretend_device import PRETEND, PretendDevice
+from tests.pretend_device import PretendDevice
 from torchface import FaceDataset, Stage, UserError, compare, run_experiment, write_comparison
 from torchface.calibration.gate import FaceGate
 from torchface.config import plugins, yaml_text
 from torchface.config.comparison import load_comparison
-from torchface.experiment import comparison as experiment
 from torchface.metrics.significance import corrected_t_test, holm, mcnemar_test
 from torchface.report.markup import latex_text, markdown_text
 
@@ -73,8 +72,7 @@ def test_images_are_read_once_for_each_setting_and_nothing_is_calibrated(monkeyp
     assert shapes == [(1, 28, 23), (1, 2, 1)] and not any(cell.reason for cell in found.cells.values())
 
 
-def test_on_another_device(monkeypatch, comparison):
-    monkeypatch.setattr(experiment, "resolve_device", lambda device: PRETEND)
+def test_on_another_device(comparison):
     unseen = DATA | {"split": {"train": [1], "unseen": 0.5}}
     with PretendDevice():
         methods = {"E": "eigenfaces", "BP": {"classifier": {"bp": {"epochs": 2}}}}

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from torchface import UserError
 from torchface.config import yaml_text
-from torchface.config.schema import load_config, shipped_configs
+from torchface.config.loading import load_config
+from torchface.config.paths import shipped_configs
 
 
 @pytest.fixture

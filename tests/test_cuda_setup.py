@@ -106,3 +106,27 @@ def test_svd_on_cuda_asks_for_the_exact_driver(monkeypatch):
         monkeypatch.setattr(torch.Tensor, "is_cuda", is_cuda)
         PCA(2, solver="svd").fit(torch.eye(4))
     assert drivers == [None, "gesvd"]
+
+
+def test_without_nccl_the_processes_use_gloo(two_gpus, monkeypatch):
+    launched_as(0, monkeypatch)
+    monkeypatch.setattr(torch.cuda, "set_device", Mock())
+    monkeypatch.setattr(torch.distributed, "init_process_group", started := Mock())
+    monkeypatch.setattr(torch.distributed, "destroy_process_group", Mock())
+    for has_nccl, backend in ((True, "nccl"), (False, "gloo")):
+        monkeypatch.setattr(torch.distributed, "is_nccl_available", Mock(return_value=has_nccl))
+        with joined(resolve_device("cuda")):
+            started.assert_called_with(backend)
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        "CUBLAS_STATUS_ALLOC_FAILED",
+        "CUSOLVER_STATUS_ALLOC_FAILED",
+        "CUDNN_STATUS_ALLOC_FAILED",
+    ],
+)
+def test_a_library_that_runs_out_of_memory_gets_the_usual_message(cli, monkeypatch, status):
+    monkeypatch.setattr(devices, "resolve_device", Mock(side_effect=RuntimeError(f"CUDA error: {status} when calling")))
+    assert "Out of memory" in cli("train", "--data", "demo", status=2).err

@@ -89,10 +89,15 @@ def test_a_classical_model_keeps_the_rate_for_pairs_of_people_it_never_saw(orl, 
         orl[:people, :6].reshape(-1, 112, 92), np.arange(people).repeat(6)
     )
     embeddings, owners = model.embed(orl[25:, ::2].reshape(-1, 112, 92)), np.arange(75) // 5
-    accepted = (model.classifier.similarities(embeddings, embeddings) >= model.pair_threshold(0.01)).numpy()
+    scores = model.classifier.similarities(embeddings, embeddings)
+    accepted = (scores >= model.pair_threshold(0.01)).numpy()
     assert accepted[owners[:, None] != owners].mean() <= 0.02
-    assert people == 10 or accepted[owners[:, None] == owners].mean() > 0.25
-    assert model.verify(orl[30, 0], orl[30, 0]).same
+    genuine = (owners[:, None] == owners) & ~np.eye(75, dtype=bool)  # a face with itself would always pass
+    assert accepted[genuine].mean() > (0.55 if config == "robust" else 0.12)
+    for other in (1, 2, 3, 5, 10):  # of the same person, and of two others
+        verdict = model.verify(orl[25, 0], orl[25 + other // 5, 2 * (other % 5)], false_accept_rate=0.01)
+        assert verdict.score == pytest.approx(float(scores[0, other]), rel=1e-3, abs=1e-4)
+        assert verdict.same == accepted[0, other]
 
 
 def test_verify_needs_a_calibrated_model(small):

@@ -8,7 +8,6 @@ from torch.utils._pytree import tree_map
 from tests.pretend_device import PRETEND, PretendDevice
 from torchface import KNN, BPNetwork, Codes, Gabor, Recognizer, run_experiment
 from torchface.classifiers import bp
-from torchface.experiment import run
 from torchface.ops import devices
 from torchface.stages import executor
 
@@ -34,7 +33,6 @@ def test_the_launches_of_ar_pca_bp(monkeypatch):
         in_training.append(device.launches - before)
         return histories
 
-    monkeypatch.setattr(run, "resolve_device", lambda _: PRETEND)
     monkeypatch.setattr(bp, "train_networks", counted)
     with PretendDevice() as device:
         run_experiment("ar_pca_bp", overrides={"data.path": "demo", "image.size": [16, 13], "bp.epochs": epochs})

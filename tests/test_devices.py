@@ -6,14 +6,15 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import sklearn.decomposition
 import torch
 
 from tests.pretend_device import PRETEND, PretendDevice
-from tests.test_stage_contract import needs_gpu
-from torchface import KNN, PCA, BPNetwork, Gabor, NearestCentroid, Recognizer, run_experiment, write_run
-from torchface.experiment import run
+from tests.released_stages import TwoDPCA
+from torchface import KNN, LDA, PCA, BPNetwork, Gabor, Mirror, NearestCentroid, Recognizer, run_experiment, write_run
 from torchface.ops import products
 from torchface.ops.precision import full_precision
+from torchface.stages.chain import Chain
 
 QUICK = {
     "data.path": "demo",
@@ -41,29 +42,66 @@ def assert_same_run(result, name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_on_the_pretend_device(name, monkeypatch, tmp_path, small):
-    with PretendDevice(), monkeypatch.context() as patch:
-        patch.setattr(run, "resolve_device", lambda _: PRETEND)
-        result = run_experiment(name, overrides=QUICK | RUNS[name])
-        assert result.model.device == PRETEND
-        result.model.forget("s2")
-        if name in ("robust", "ar_pca_knn"):
-            result.model.enroll("new", small.train[-3:])
-        names = [match.name for match in result.model.identify(small.test)]
-        result.model.save(tmp_path / "model.safetensors")
-    assert [match.name for match in Recognizer.load(tmp_path, "cpu").identify(small.test)] == names
-    assert_same_run(result, name)
-
-
-@needs_gpu
-@pytest.mark.parametrize("name", RUNS)
-def test_a_run_on_cuda(name, tmp_path, small):
-    result = run_experiment(name, device="cuda", overrides=QUICK | RUNS[name])
+def test_a_run_on_a_gpu(name, tmp_path, small, gpu, no_figures):
+    result = run_experiment(name, device=gpu, overrides=QUICK | RUNS[name])
+    assert result.model.device.type == "cuda"
     assert_same_run(result, name)
     write_run(result, tmp_path / "run")
-    assert Recognizer.load(tmp_path / "run", "cpu").predict(small.test) == Recognizer.load(
-        tmp_path / "run", "cuda"
-    ).predict(small.test)
+    model = Recognizer.load(tmp_path / "run", gpu)
+    model.forget("s2")
+    if name in ("robust", "ar_pca_knn"):
+        model.enroll("new", small.train[-3:])
+    model.save(tmp_path)
+    on_card, on_cpu = (own.identify(small.test) for own in (model, Recognizer.load(tmp_path, "cpu")))
+    assert [match.name for match in on_card] == [match.name for match in on_cpu]
+
+
+def test_the_command_line_on_a_gpu(cli, people, gpu):
+    cli("train", "--config", "fisherfaces", "--data", people, "--device", gpu, "--out", "run")
+    assert cli("identify", "--model", "run", people / "Bo/1.png", "--json").lines[0]["candidate"] == "Bo"
+
+
+@pytest.mark.parametrize("last", [PCA(12), PCA(12, solver="svd"), LDA()], ids=repr)
+def test_axes_whose_largest_entries_tie_have_the_same_sign_on_a_gpu(last, small, gpu):
+    """With mirrored copies, half of the axes are antisymmetric, so their two largest entries differ only in sign."""
+    x = torch.from_numpy(small.train)[:, None]
+    expected = Chain([Mirror(), last.clone()]).fit(x, small.labels)(x)
+    on_card = Chain([Mirror(), last.clone()]).to(gpu).fit(x, small.labels)(x.to(gpu)).cpu()
+    torch.testing.assert_close(on_card, expected, atol=1e-3 * float(expected.abs().max()), rtol=0)
+
+
+def test_a_users_convolution_is_in_full_precision_on_a_gpu(small, gpu):
+    layer = torch.nn.Conv2d(1, 64, 9)
+    layer.weight.data = torch.rand(layer.weight.shape, generator=torch.Generator().manual_seed(0))
+    model = Recognizer([layer], image={"size": (28, 23)})
+    expected = model.embed(small.test)
+    torch.testing.assert_close(model.to(gpu).embed(small.test).cpu(), expected, rtol=1e-5, atol=0)
+    assert torch.backends.cudnn.allow_tf32  # as it was
+
+
+def test_a_users_stage_on_a_gpu(small, gpu, tmp_path):
+    model = Recognizer([TwoDPCA(), sklearn.decomposition.PCA(9, svd_solver="full")], reject={"folds": 2})
+    expected = model.fit(small.train, small.labels).predict(small.test)
+    assert model.to(gpu).fit(small.train, small.labels).predict(small.test) == expected
+    model.save(tmp_path)
+    for device in ("cpu", gpu):
+        again = Recognizer.load(tmp_path, device, [TwoDPCA(), sklearn.decomposition.PCA()])
+        assert again.predict(small.test) == expected
+
+
+def test_the_pretend_device_computes_differently_from_the_cpu():
+    x = torch.rand((30, 300), generator=torch.Generator().manual_seed(0))
+
+    def answers(x):
+        images = x.view(30, 1, 20, 15)
+        axes, ties = torch.linalg.eigh(x @ x.T).eigenvectors, torch.ones_like(x).topk(3).indices
+        return [part.cpu() for part in (x @ x.T, axes, ties, torch.nn.functional.conv2d(images, images[:2]))]
+
+    with PretendDevice():
+        (product, axes, ties, convolved), on_cpu = answers(x.cuda()), answers(x)
+    assert not torch.equal(product, on_cpu[0]) and torch.allclose(product, on_cpu[0])
+    assert ((axes * on_cpu[1]).sum(0) < -0.99).any() and not torch.equal(ties, on_cpu[2])
+    assert not torch.allclose(convolved, on_cpu[3], rtol=1e-4)
 
 
 def test_the_pretend_device_catches_device_bugs():

@@ -9,8 +9,10 @@ from tests.helpers import ROOT, write_people
 from tests.test_photos import NAMES, scene
 from torchface import run_experiment, write_run
 from torchface.config import yaml_text
+from torchface.config.loading import load_config
+from torchface.config.paths import shipped_configs
 from torchface.config.registry import STAGES
-from torchface.config.schema import Config, load_config, shipped_configs
+from torchface.config.schema import Config
 from torchface.data.images.video import VideoWriter
 from torchface.stages.stage import parameter_names
 

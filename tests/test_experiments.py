@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 from tests.helpers import metrics, write_people
 from torchface import KNN, PCA, FaceDataset, Recognizer, UserError, evaluate, run_experiment, write_run
-from torchface.config import specs
+from torchface.config import building
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.tree import StageTree
 
@@ -62,12 +62,12 @@ def test_fitting_together_equals_refitting(small):
     voters = [{"knn": {"k": k, "metric": metric}} for k in (1, 4) for metric in ("euclidean", "cosine")]
     chains = [[reduction, classifier] for reduction in reductions for classifier in networks + voters]
     train, test, labels = torch.from_numpy(small.train), torch.from_numpy(small.test), torch.from_numpy(small.labels)
-    tree = StageTree(chains, specs.build).fit(FeatureSet.of(train, labels, train.device))
+    tree = StageTree(chains, lambda spec, _: building.build(spec)).fit(FeatureSet.of(train, labels, train.device))
     for index, (chain, predicted) in enumerate(
         zip(chains, tree.predict(FeatureSet.of(test, small.truth, test.device)), strict=True)
     ):
-        pca = specs.build(chain[0]).fit(train)
-        alone, (shared_pca, together) = specs.build(chain[1]).fit(pca(train), labels), tree.stages(index)
+        pca = building.build(chain[0]).fit(train)
+        alone, (shared_pca, together) = building.build(chain[1]).fit(pca(train), labels), tree.stages(index)
         torch.testing.assert_close(together(shared_pca(test)), alone(pca(test)), rtol=1e-3, atol=1e-2)
         assert torch.equal(predicted, alone.predict(pca(test)))
 
@@ -145,7 +145,7 @@ def test_a_researchers_module_on_the_configs_splits(small):
 
 @pytest.mark.parametrize("split", [None, {"test": "1-3"}, {"folds": 3}])
 def test_a_frozen_module_sees_each_image_once_in_fair_batches(split):
-    batches, module = [], torch.nn.AvgPool2d(8)
+    batches, module = [], torch.nn.Conv2d(1, 1, 8, stride=8)
     module.register_forward_hook(lambda _, given, __: batches.append(len(given[0])))
     config = {"data": {"path": "demo", "people": 20}, "image": {"size": [224, 224]}, "split": split}
     run_experiment(config | {"grid": {"pca.components": [5, 10]}}, Recognizer([module, PCA(10)]), "cpu")
@@ -199,7 +199,7 @@ def test_the_textbook_baselines_give_opencvs_answers(orl, name, count):
     names, distances = zip(*map(peer.predict, test), strict=True)
     model = Recognizer.from_config(name, "cpu", {"reject": None}).fit(train, labels)
     assert model.predict(test) == list(names)
-    np.testing.assert_allclose([-match.score for match in model.identify(test)], distances, rtol=1e-2)
+    np.testing.assert_allclose([-match.score for match in model.identify(test)], distances, rtol=1e-3)
 
 
 def test_opencvs_fisherfaces_on_yale(shared):

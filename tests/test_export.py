@@ -128,7 +128,8 @@ def test_a_failure_leaves_the_old_file(small, tmp_path, monkeypatch):
     path.write_bytes(b"something else")
     for arguments, message in [
         ((model, path), "not an export of torchface's"),
-        ((model, path, True), "cannot be exported(.|\n)*stage of your own"),
+        ((model, path, True), "not an export of torchface's"),
+        ((model, tmp_path / "new.onnx"), "cannot be exported(.|\n)*stage of your own"),
         ((model, tmp_path / "model.safetensors"), r"ends in \.onnx"),
         ((Recognizer([PCA()], KNN()), path), "fit first"),
     ]:

@@ -145,7 +145,7 @@ def test_heic_is_read_upright_or_names_its_extra(monkeypatch, request):
     content = (ROOT / "tests/fixtures/turned_ramp.heic").read_bytes()
     y, x = np.mgrid[:96, :64]
     assert error_of(content, 2 * y + x // 2, Preprocessor(ImageSettings(size=(96, 64)))) <= 4
-    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
     monkeypatch.delitem(Image.OPEN, "HEIF")
     decoding._formats.cache_clear()
     request.addfinalizer(decoding._formats.cache_clear)

@@ -20,6 +20,7 @@ from torchface import PCA, Recognizer, UserError, register
 from torchface.config import plugins
 from torchface.data.images import cache
 from torchface.model_file import storage
+from torchface.outputs.folders import STAGING_PREFIX
 
 FIXTURES = ROOT / "tests/fixtures"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
@@ -54,7 +55,7 @@ def test_a_model_of_format_1_with_someone_enrolled_also_after_saving_it_again(na
 
 
 def with_pretrained_weights(fixture, recipe, folder):
-    """The pretrained networks are not ours to ship, so their tensors were taken out of the fixture, and are put back."""
+    """The pretrained networks are not ours to ship, so the fixture lacks their tensors. This puts them back."""
     tensors = Recognizer.from_config(recipe, "cpu").state_dict()
     networks = {name: tensor.contiguous() for name, tensor in tensors.items() if ".network." in name}
     with safe_open(fixture, "pt") as file:
@@ -227,7 +228,7 @@ def test_a_model_holds_no_path_and_still_finds_its_test_set(run, cli, people, tm
 
 
 def test_forget_leaves_no_copy_of_the_model_and_no_cached_face(run, cli):
-    killed = run / f"{storage.STAGING_PREFIX}killed"
+    killed = run / f"{STAGING_PREFIX}killed"
     killed.mkdir()
     shutil.copy(run / "model.safetensors", killed)
     assert cache.cache_file().exists()

@@ -44,6 +44,9 @@ def galleries():
     yield "repeated", plain[:100].repeat(90, 1)
     yield "all equal", torch.ones(9001, 24)
     yield "two far clusters", plain + 1e4 * (torch.arange(9001) % 2)[:, None]
+    # Here rounding reorders the nearest rows, but leaves few enough candidates that no search gives up.
+    for apart in (100, 300, 1000):
+        yield f"two clusters {apart} apart", plain + apart * (torch.arange(9001) % 2)[:, None]
 
 
 GALLERIES = pytest.mark.parametrize("gallery", [pytest.param(gallery, id=name) for name, gallery in galleries()])

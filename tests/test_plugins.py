@@ -11,7 +11,7 @@ from tests.helpers import metrics, python
 from torchface import KNN, PCA, Classifier, Recognizer, Stage, UserError, register, run_experiment
 from torchface.cli import COMMANDS
 from torchface.config import plugins, yaml_text
-from torchface.config.schema import load_config
+from torchface.config.loading import load_config
 from torchface.report import run_folder
 from torchface.settings import Count, checked
 
@@ -150,7 +150,7 @@ class Centred(Stage):
 
 
 @pytest.mark.parametrize(
-    "way", ["attribute", "array", "nested", "buffer", "declared buffer", "unsaved buffer", "parameter"]
+    "way", ["attribute", "array", "nested", "buffer", "declared buffer", "unsaved buffer", "parameter", "layer"]
 )
 def test_what_fit_learns_is_saved_whole(small, tmp_path, way):
     unnamed = Recognizer([Centred(way)], reject=None).fit(small.train, small.labels)
@@ -161,13 +161,10 @@ def test_what_fit_learns_is_saved_whole(small, tmp_path, way):
         assert torch.equal(scores(Recognizer.load(tmp_path / path, "cpu", modules), small), scores(unnamed, small))
 
 
-@pytest.mark.parametrize(
-    ("way", "cause"), [("function", r"cannot hold Centred\.mean"), ("layer", "no attribute .mean")]
-)
-def test_what_cannot_be_saved_is_refused(small, tmp_path, way, cause):
+def test_what_cannot_be_saved_is_refused(small, tmp_path):
     register("centred", Centred)
-    with pytest.raises(UserError, match=f"not saved, as centred would not load.*{cause}"):
-        fitted(small, [{"centred": {"way": way}}]).save(tmp_path)
+    with pytest.raises(UserError, match=r"not saved, as centred would not load.*cannot hold Centred\.mean"):
+        fitted(small, [{"centred": {"way": "function"}}]).save(tmp_path)
     assert not list(tmp_path.iterdir())
 
 

@@ -32,8 +32,8 @@ def hub(monkeypatch, tmp_path):
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             server.requests += 1
-            self.send_response(200 if self.path == "/someone/toy/resolve/main/toy.onnx" else 404)
-            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_response(200 if self.path == f"/someone/toy/resolve/{server.revision}/toy.onnx" else 404)
+            self.send_header("X-Repo-Commit", "0" * 40 if server.revision == "main" else server.revision)
             self.send_header("ETag", f'"{hashlib.sha256(server.content).hexdigest()}"')
             self.send_header("Content-Length", str(len(server.content)))
             self.end_headers()
@@ -46,7 +46,7 @@ def hub(monkeypatch, tmp_path):
             pass
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.content, server.requests = CONTENT, 0
+    server.content, server.requests, server.revision = CONTENT, 0, "main"
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     for name, value in {
@@ -74,16 +74,24 @@ def test_a_download_is_announced_and_happens_once(hub, capsys):
     assert (hub.requests, capsys.readouterr().err) == (0, "")
 
 
+@pytest.mark.parametrize("served", ["a" * 40, "main"], ids=["pinned", "only on main"])
+def test_the_pinned_revision_comes_first_and_main_second(hub, served):
+    hub.revision, pinned = served, TOY._replace(revision="a" * 40)
+    assert fetch(pinned).read_bytes() == CONTENT
+    hub.requests = 0
+    assert (fetch(pinned).read_bytes(), hub.requests) == (CONTENT, 0)
+
+
 def test_a_download_is_checked(hub):
     hub.content = b"something else"
     with pytest.raises(WeightsUnavailableError, match="SHA-256 is wrong"):
         fetch(TOY)
 
 
-def test_a_hub_without_the_file_is_asked_once(hub):
+def test_a_hub_without_the_file_is_asked_once_for_each_revision(hub):
     with pytest.raises(WeightsUnavailableError, match="YuNet's weights cannot be downloaded"):
         require_weights()
-    assert hub.requests == 1
+    assert hub.requests == 2
 
 
 def test_offline_the_error_says_how_to_get_the_weights(hub, capsys):
@@ -210,8 +218,7 @@ def test_a_network_runs_on_the_pretend_device_without_waiting(weights, orl, kind
     torch.testing.assert_close(output, flat(kind()(faces)), atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @NETWORKS
-def test_a_network_agrees_on_cuda(weights, orl, kind, side):
+def test_a_network_agrees_on_a_gpu(weights, orl, kind, side, gpu):
     faces = tinted(orl, 8, side)
     torch.testing.assert_close(flat(kind().cuda()(faces.cuda())), flat(kind()(faces)), atol=1e-3, rtol=1e-4)

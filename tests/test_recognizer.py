@@ -85,7 +85,7 @@ def test_a_users_module_is_frozen_and_passed_again_to_load(small, tmp_path):
     model.save(tmp_path)
     with pytest.raises(UserError, match=r"Sequential.*modules=\["):
         Recognizer.load(tmp_path)
-    assert Recognizer.load(tmp_path, modules=[own_module()]).identify(small.test) == model.identify(small.test)
+    assert Recognizer.load(tmp_path, "cpu", [own_module()]).identify(small.test) == model.identify(small.test)
 
 
 @pytest.mark.parametrize("classifier", [lambda: KNN(3), lambda: KNN(metric="cosine"), NearestCentroid])

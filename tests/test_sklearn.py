@@ -13,7 +13,7 @@ from torch import nn
 
 from tests.test_plugins import Centred
 from torchface import KNN, PCA, Branches, Gabor, Light, Mirror, Recognizer, UnitLength, UserError
-from torchface.config import specs
+from torchface.config import building
 from torchface.config.registry import STAGES
 from torchface.sklearn import as_estimator
 from torchface.stages.imaging import ImageStage
@@ -21,7 +21,7 @@ from torchface.stages.imaging import ImageStage
 # The checks feed tables of a few columns. These stages take only images, or are tested in lists below.
 NOT_FOR_TABLES = {kind for kind, stage in STAGES.items() if issubclass(stage, ImageStage)} | {"mirror", "branches"}
 SETTINGS = {"ica": {"components": 2}, "bp": {"hidden": 10, "epochs": 20}}
-CHECKED = [specs.build({kind: SETTINGS.get(kind, {})}) for kind in sorted(STAGES.keys() - NOT_FOR_TABLES)]
+CHECKED = [building.build({kind: SETTINGS.get(kind, {})}) for kind in sorted(STAGES.keys() - NOT_FOR_TABLES)]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.pretend_device import PRETEND, PretendDevice
 from torchface import Classifier, UserError
-from torchface.config import specs
+from torchface.config import building
 from torchface.config.registry import STAGES
 from torchface.stages import executor
 from torchface.stages.feature_set import FeatureSet
@@ -25,7 +24,6 @@ SETTINGS = {
 PRETRAINED = ("landmarks", "sface")
 # The largest difference allowed between devices or precisions, as a share of the largest output.
 TOLERANCE = 1e-3
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 @pytest.fixture(params=sorted(STAGES))
@@ -43,7 +41,7 @@ def data(kind, small):
 
 
 def new(kind):
-    return specs.build({kind: SETTINGS.get(kind, {})})
+    return building.build({kind: SETTINGS.get(kind, {})})
 
 
 def outputs(kind, data, **where):
@@ -76,7 +74,7 @@ def test_fitting_repeats_and_leaves_global_state_alone(kind, data):
 
 def test_settings_and_state_restore_it(kind, data):
     stage = new(kind).fit(*data[:2])
-    twin = specs.build(specs.describe_chain([stage])[0][0])
+    twin = building.build(building.describe_chain([stage])[0][0])
     twin.load_state_dict(stage.state_dict())
     assert torch.equal(twin(data[2]), stage(data[2]))
 
@@ -87,18 +85,9 @@ def test_float32_agrees_with_float64(kind, data):
     assert_alike(outputs(kind, data), precise)
 
 
-def test_pretend_device_agrees_with_cpu(kind, data):
-    with PretendDevice():
-        away = outputs(kind, data, device=PRETEND)
-        assert away.device == PRETEND
-        away = away.cpu()
-    assert_alike(away, outputs(kind, data))
-
-
-@needs_gpu
-def test_cuda_agrees_with_cpu_and_repeats(kind, data):
-    on_card = outputs(kind, data, device="cuda")
-    assert on_card.is_cuda and torch.equal(on_card, outputs(kind, data, device="cuda"))
+def test_a_gpu_agrees_with_the_cpu_and_repeats(kind, data, gpu):
+    on_card = outputs(kind, data, device=gpu)
+    assert on_card.is_cuda and torch.equal(on_card, outputs(kind, data, device=gpu))
     assert_alike(on_card, outputs(kind, data))
 
 

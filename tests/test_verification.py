@@ -13,7 +13,7 @@ from sklearn.decomposition import PCA as TheirPCA
 from sklearn.metrics import roc_curve
 
 from tests.helpers import metrics, read_csv, write_named
-from tests.pretend_device import PRETEND, PretendDevice
+from tests.pretend_device import PretendDevice
 from torchface import KNN, FaceDataset, Recognizer, Stage, UserError, compare, run_experiment
 from torchface.data.splits.protocols import SplitSettings, make_splits
 from torchface.metrics import verification
@@ -133,7 +133,6 @@ def test_pairs_on_another_device(tmp_path, monkeypatch):
     protocol = {"data": SMALL["data"], "image": SMALL["image"], "split": {"pairs": str(tmp_path / "pairs.txt")}}
     config = {"methods": {"E": "eigenfaces"}, "protocols": {"P": protocol}}
     expected = compare(config, "cpu")["E", "P"].split_accuracies.tolist()
-    monkeypatch.setattr("torchface.experiment.comparison.resolve_device", lambda device: PRETEND)
     with PretendDevice():
         assert compare(config)["E", "P"].split_accuracies.tolist() == expected and len(expected) == 4
 
@@ -144,7 +143,7 @@ def people_learnt_from(config, pixels):
 
     class Spy(Stage):
         def fit(self, x, y=None):
-            fits.append(set((cdist(x.flatten(1), pixels).argmin(1) // 10).tolist()))
+            fits.append(set((cdist(x.flatten(1).cpu(), pixels).argmin(1) // 10).tolist()))
             return self
 
         def forward(self, x):
@@ -213,7 +212,7 @@ def test_unseen_people_are_matched_in_a_space_that_others_made(pixels, tmp_path)
 
 
 def test_not_even_calibration_shows_the_features_an_unseen_person_or_a_stranger(pixels):
-    result, fits = people_learnt_from(UNSEEN | {"split": UNSEEN["split"] | {"strangers": 0.3}}, pixels)
+    result, fits = people_learnt_from(UNSEEN | {"split": UNSEEN["split"] | {"strangers": 0.3}, "reject": {}}, pixels)
     assert fits == [set(range(12)) - {*result.predictions.truth, *result.strangers.truth}] and len(fits[0]) == 6
     assert np.isfinite(result.model.threshold)
 

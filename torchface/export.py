@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from torchface.errors import MissingExtraError, UserError
-from torchface.model_file.storage import replace_file
+from torchface.outputs.files import OutputFile
 from torchface.recognizer.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def export_onnx(model: Pipeline, path: str | Path, overwrite: bool = False) -> N
 
     The graph takes `faces`, (N, C, H, W) float32 in 0-1 at the model's size, and gives (N, names) `scores`. Its
     metadata has `names`, `threshold`, each name's own in `thresholds`, and `margin`, all as JSON. An earlier export is
-    replaced; any other file only with `overwrite`.
+    replaced, with or without `overwrite`, and any other file is refused.
     """
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise MissingExtraError('Export needs the export extra: pip install ".[export]", or pip install onnxscript')
@@ -38,8 +38,8 @@ def export_onnx(model: Pipeline, path: str | Path, overwrite: bool = False) -> N
     path = Path(path).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise UserError(f"{path} should be a file whose name ends in .onnx.")
-    if path.exists() and not (overwrite or _is_an_export(path)):
-        raise UserError(f"{path} exists, and is not an export of torchface's. Choose another name, or add --overwrite.")
+    output = OutputFile(path, "an export of torchface's", _is_an_export)
+    output.check()
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > MAX_BYTES:
         raise UserError("This model is over the 2 GB that an ONNX file can hold. Use fewer features, or centroid.")
 
@@ -48,12 +48,13 @@ def export_onnx(model: Pipeline, path: str | Path, overwrite: bool = False) -> N
     proto.producer_name, proto.producer_version = PRODUCER, ""
     for key, text in _metadata(model).items():
         proto.metadata_props.add(key=key, value=text)
-    replace_file(path, proto.SerializeToString())
+    output.write(proto.SerializeToString())
 
 
 def _is_an_export(path: Path) -> bool:
     with path.open("rb") as file:
-        return PRODUCER.encode() in file.read(32)  # the producer's name is the second field
+        # The second field of an ONNX file is its producer's name, after the field's tag and the name's length.
+        return bytes([0x12, len(PRODUCER)]) + PRODUCER.encode() in file.read(32)
 
 
 def _metadata(model: Pipeline) -> dict[str, str]:

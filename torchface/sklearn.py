@@ -12,13 +12,17 @@ from torch import Tensor, nn
 
 from torchface.classifiers.farthest import Farthest
 from torchface.config import own_stages, plugins
+from torchface.config.carrying_over import with_settings
 from torchface.errors import MissingExtraError, UserError, counted
+from torchface.recognizer.inputs import as_faces
 from torchface.recognizer.model import Recognizer
 from torchface.stages import executor
-from torchface.stages.chain import Chain, Frozen, as_stage
+from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
-from torchface.stages.inputs import as_tensor, to_float
+from torchface.stages.feature_set import FeatureSet
+from torchface.stages.inputs import WHITE, as_float, as_tensor
 from torchface.stages.stage import Augmentation, Stage, parameter_names
+from torchface.stages.wrapping import Frozen, as_stage, unwrapped
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -31,29 +35,31 @@ except ImportError:
 
 __all__ = ["as_estimator"]
 
-_ARRAYS = {"allow_nd": True, "dtype": [np.float64, np.float32, np.uint8]}
+_ARRAYS = {"allow_nd": True, "dtype": "numeric"}
 
 
 def as_estimator(stage: nn.Module | Sequence[nn.Module]) -> Any:
     """An unfitted scikit-learn classifier or transformer, whose parameters are the stage's settings.
 
-    It takes (N, D) rows, or (N, H, W) or (N, C, H, W) images as uint8 or floats in 0-1, and a transformer gives (N, D)
-    rows. After `fit`, the fitted stage is its `stage_`. What has no settings that would make it again, such as a
-    list of stages or a network with weights, is held whole in the one parameter `stage`.
+    It takes (N, D) rows, or (N, H, W) or (N, C, H, W) images as integers in 0-255 or floats in 0-1, and a
+    transformer gives (N, D) rows. After `fit`, the fitted stage is its `stage_`. What has no settings, such as a list
+    of stages or an unregistered plain module, is held whole in the one parameter `stage`.
     """
-    parts = stage if isinstance(stage, list | tuple) else [stage]
-    if not all(isinstance(part, nn.Module) and not isinstance(part, Recognizer) for part in parts):
+    wrapped = Chain(stage) if isinstance(stage, list | tuple) else stage
+    if not isinstance(wrapped, nn.Module) or any(isinstance(part, Recognizer) for part in wrapped.modules()):
         raise UserError(f"as_estimator takes a stage, such as PCA(50), or a list of stages; got {stage!r}.")
-    own = as_stage(stage) if isinstance(stage, nn.Module) else Chain(stage)
-    if isinstance(own, Chain) and any(isinstance(part, Classifier) for part in own):
+    wrapped = as_stage(wrapped)
+    if isinstance(wrapped, Chain) and any(isinstance(part, Classifier) for part in wrapped):
         raise UserError("A list is for feature stages. Make its classifier the next step of a Pipeline.")
-    if isinstance(own, Augmentation):
-        raise UserError(f"A transformer cannot add rows. List {own!r} with the stages that are to learn from them.")
-    cls, arguments = type(own_stages.unwrapped(own)), own_stages.arguments_of(own)
-    is_anonymous = isinstance(own, Frozen) and not plugins.stage_name(cls)
-    if arguments is None or is_anonymous or own_stages.has_given_weights(own):
-        return (StageClassifier if isinstance(own, Classifier) else StageTransformer)(own)
-    return _estimator_class(cls)(**copy.deepcopy(arguments))  # type: ignore[arg-type]
+    if isinstance(wrapped, Augmentation):
+        raise UserError(f"A transformer cannot add rows. List {wrapped!r} with the stages that are to learn from them.")
+    cls, arguments = type(unwrapped(wrapped)), own_stages.arguments_of(wrapped)
+    if arguments is None or (isinstance(wrapped, Frozen) and not plugins.stage_name(cls)):
+        return (StageClassifier if isinstance(wrapped, Classifier) else StageTransformer)(wrapped)
+    estimator = _estimator_class(cls)(**copy.deepcopy(arguments))  # type: ignore[arg-type]
+    if isinstance(wrapped, Frozen) or not wrapped.is_built_in:
+        estimator._given = wrapped.clone()
+    return estimator
 
 
 class _StageEstimator(BaseEstimator):
@@ -63,13 +69,17 @@ class _StageEstimator(BaseEstimator):
         self.stage = stage
 
     def _unfitted(self) -> Stage:
-        return executor.unfitted(as_stage(copy.deepcopy(self.stage)))
+        return executor.unfitted(as_stage(self.stage))
 
     def _fit(self, images: np.ndarray, columns: np.ndarray | None) -> Tensor:
         """Fits `stage_`, and gives its output for one row."""
         stage, x = self._unfitted(), _as_input(images)
         try:
-            stage.fit(x, None if columns is None else torch.from_numpy(columns))
+            if stage.is_built_in:
+                stage.fit(x, None if columns is None else torch.from_numpy(columns))
+            else:
+                labels = np.zeros(len(x), int) if columns is None else columns
+                executor.fit(stage, FeatureSet.of(x, labels, x.device))
         except UserError as error:
             classes = "" if columns is None else f", {counted(columns.max() + 1, 'class', 'classes')}"
             raise UserError(f"{error} (n_samples={len(x)}, n_features={x[0].numel()}{classes})") from None
@@ -131,10 +141,20 @@ class _FromSettings:
     """In place of holding a stage, makes one from parameters that mirror its constructor."""
 
     stage_class: ClassVar[type[nn.Module]]
+    # A user's stage as it was given. Its settings may not be all there is to it, as when weights were loaded.
+    _given: Stage | None = None
 
     def _unfitted(self) -> Stage:
         settings = {name: getattr(self, name) for name in parameter_names(self.stage_class.__init__)}
-        return own_stages.construct(self.stage_class, settings)
+        if self._given is None:
+            return own_stages.construct(self.stage_class, settings)
+        return with_settings(self._given, settings)
+
+    def __sklearn_clone__(self) -> Any:
+        duplicate = BaseEstimator.__sklearn_clone__(self)
+        if self._given is not None:
+            duplicate._given = self._given
+        return duplicate
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle could not find a class that is made at run time by its name.
@@ -171,5 +191,9 @@ def _as_input(array: np.ndarray) -> Tensor:
     """Rows as the numbers that they hold, and images as (N, C, H, W) floats in 0-1."""
     x = as_tensor(np.array(array), torch.device("cpu"))  # a copy, as a stage may keep what it is given
     if x.dim() == 2:
-        return x if x.is_floating_point() else x.float()
-    return to_float(x[:, None] if x.dim() == 3 else x)
+        return x if x.dtype in (torch.float32, torch.float64) else x.float() if x.element_size() < 4 else x.double()
+    if array.dtype.kind in "iu":
+        if array.min() < 0 or array.max() > WHITE:
+            raise UserError(f"Integer images should lie in 0-255; these run from {array.min()} to {array.max()}.")
+        x = x.float() / WHITE
+    return as_faces(as_float(x[:, None] if x.dim() == 3 else x))

@@ -9,16 +9,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from torchface.calibration.decision import Reason
-from torchface.calibration.estimation import (
-    MIN_PEOPLE,
-    are_too_few,
-    blur_strangers,
-    held_out_tails,
-    is_pretrained,
-    synthetic_pair_tails,
-    synthetic_tails,
-)
+from torchface.calibration.estimation import held_out_tails, synthetic_pair_tails, synthetic_tails
 from torchface.calibration.gate import COVERED_BAR, LENIENT_BAR, FaceGate
+from torchface.calibration.policy import MIN_PEOPLE, Sources, Traits, choose_sources
 from torchface.calibration.prior import Prior
 from torchface.calibration.settings import RejectSettings
 from torchface.calibration.tail import ROUNDING, SAMPLE, ImpostorTail
@@ -119,6 +112,10 @@ class Calibration(nn.Module):
 
     # Learning
 
+    def sources(self, features: Chain, classifier: Classifier, people: int, prior: Prior) -> Sources:
+        """Where the impostors come from, for these stages trained on so many `people`."""
+        return choose_sources(Traits.of(features, classifier), people, prior, (self.settings or RejectSettings()).folds)
+
     def fit(
         self, features: Chain, classifier: Classifier, data: FeatureSet, names: Sequence[Any], prior: Prior
     ) -> None:
@@ -136,12 +133,10 @@ class Calibration(nn.Module):
 
         own = collect(executor.transform(Chain([*features, classifier]), sample).x).amax(1).cpu().numpy()
         typical = float(np.median(own))
-        folds = prior.folds(people, self.settings.folds)
-        tails, pair_tails = held_out_tails(features, classifier, data, names, typical, folds, prior.beyond_doubt)
-        # Where real impostors are few and nothing was measured beforehand, some are made up.
-        if not prior.tails and are_too_few(tails, features):
-            tails += synthetic_tails(features, classifier, faces, typical)
-        if not prior.pair_tails and are_too_few(pair_tails, features) and not blur_strangers(features, people):
+        sources = self.sources(features, classifier, people, prior)
+        tails, pair_tails = held_out_tails(features, classifier, data, names, typical, sources, prior.beyond_doubt)
+        tails += synthetic_tails(features, classifier, faces, typical, sources.made_up)
+        if sources.made_up_pairs:
             pair_tails += synthetic_pair_tails(features, classifier, faces)
         self.state = CalibrationState(
             tails=[*tails, *prior.tails_for(people), *_given_tails(self.settings, people, typical)],
@@ -167,12 +162,10 @@ class Calibration(nn.Module):
         allowance = self.state.allowances.setdefault(column, Allowance())
         if self.gate.weight.numel() and not self.after_detector:
             allowance.gate_leniency = max(allowance.gate_leniency, self.gate.shortfall(pixels))
-        # Features that were fitted to some people make all others look alike, so a newcomer draws strangers.
-        # A prior allows for that once there are many people, or where a pretrained network does the telling.
-        is_covered = prior.tails and (self.state.trained_on >= MIN_PEOPLE or is_pretrained(features))
-        if self.state.tails and not is_covered:
+        if self.state.tails:
+            kinds = self.sources(features, classifier, self.state.trained_on, prior).made_up_for_newcomers
             typical = float(scores[:, column].median())
-            allowance.tails += synthetic_tails(features, classifier, pixels, typical, column)
+            allowance.tails += synthetic_tails(features, classifier, pixels, typical, kinds, column)
 
     def remove(self, column: int) -> None:
         """Undoes `admit`. Later columns move up."""

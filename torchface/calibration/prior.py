@@ -2,12 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torchface.calibration.tail import ImpostorTail
 
 # A rate at which no two strangers of even a large library would match.
 NEVER = 1e-8
+
+
+class Recipe(NamedTuple):
+    """All that shapes a model's scores."""
+
+    detector: str | None
+    channels: int
+    side: float  # of a square with as many pixels as a face has
+    stages: Sequence[dict[str, Any]]  # as in a config, with every setting spelled out
 
 
 class Prior(NamedTuple):
@@ -16,6 +25,7 @@ class Prior(NamedTuple):
     `Prior()` knows nothing.
     """
 
+    measured_with: Recipe | None = None
     tails: Sequence[ImpostorTail] = ()
     # What a model of one person needs besides, if its features learn by contrasting people.
     lone_tails: Sequence[ImpostorTail] = ()
@@ -27,7 +37,7 @@ class Prior(NamedTuple):
         return [*self.tails, *(self.lone_tails if people == 1 else ())]
 
     def folds(self, people: int, most: int) -> int:
-        """Two or three do, if each keeps enough people. Between that and `most` there is little work to save."""
+        """Two or three folds are enough, provided that each still trains on enough people. Otherwise it is `most`."""
         return min([most, *(count for count in (2, 3) if people - people / count >= self.settled_at)])
 
     @property

@@ -1,7 +1,9 @@
 """The `reject` section of a config."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from torchface.calibration.shipped_priors import PRIORS
+from torchface.errors import suggest
 from torchface.settings import Count, NonNegative, Positive, Section, Share
 
 
@@ -13,3 +15,12 @@ class RejectSettings(Section):
     folds: Count = Field(10, ge=2, le=100)
     # The deviation of a stranger's cosine with one person, if the user knows it. It can only raise the threshold.
     stranger_spread: Positive | None = None
+    # The name of a shipped prior; "auto" for whichever was measured with these very stages; or None for no prior.
+    prior: str | None = "auto"
+
+    @field_validator("prior")
+    @classmethod
+    def _is_shipped(cls, prior: str | None) -> str | None:
+        if prior not in (None, "auto", *PRIORS):
+            raise ValueError(f"should be a shipped prior, auto or null. {suggest(prior, [*PRIORS, 'auto'])}")
+        return prior

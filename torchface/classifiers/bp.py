@@ -30,6 +30,8 @@ class BPNetwork(Classifier):
     output for every training sample is that near its target. `history` has each epoch's loss and accuracy.
     """
 
+    trains_in_stacks = True
+
     mean: Tensor
     scale: Tensor
     history: Tensor

@@ -25,6 +25,8 @@ class NearestCentroid(Classifier):
     them, and are multiplied by it, as fitting would have shrunk their directions too.
     """
 
+    matches_templates = True
+
     centroids: Tensor
     counts: Tensor
     enrolled: Tensor  # 1 for each class that was added after `fit`

@@ -22,6 +22,8 @@ class KNN(GalleryClassifier):
     class with the nearest template, or with `ties="lowest"` to the lowest label. No gradient flows through it.
     """
 
+    matches_templates = True
+
     @checked
     def __init__(
         self,

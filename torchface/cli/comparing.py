@@ -22,16 +22,16 @@ def compare(
 ) -> None:
     """Test methods on the same splits of some protocols, and write a paper's table."""
     from torchface.experiment import comparison as experiment
-    from torchface.report.comparison_folder import write_comparison
+    from torchface.outputs.folders import OutputFolder
+    from torchface.report.comparison_folder import write_comparison_to
     from torchface.report.comparison_tables import plain_lines
-    from torchface.report.output_folder import check_output, new_folder
 
-    check_output(out, overwrite)
+    output = OutputFolder(out, "compare", overwrite, name=Path(config).stem)
+    output.check()
     comparison = experiment.compare(config, device, overrides(settings, skip_damaged=skip_damaged))
-    out = out or new_folder(Path(config).stem)
-    write_comparison(comparison, out, overwrite)
+    write_comparison_to(comparison, output)
     tell_notes(comparison.notes)
-    say(*plain_lines(comparison), "", f"Tables:      {out / 'table.tex'}, table.md and results.csv")
-    say_where_to_look(out)
+    say(*plain_lines(comparison), "", f"Tables:      {output.written / 'table.tex'}, table.md and results.csv")
+    say_where_to_look(output.written)
     if all(cell.reason for cell in comparison.cells.values()):
         raise UserError("Every cell is blank, for the reasons above.")

@@ -13,7 +13,7 @@ from torchface.errors import counted
 def export(
     model: Model,
     file: Annotated[Path, Argument(metavar="FILE.onnx", help="Where to write. An earlier export is replaced.")],
-    overwrite: Annotated[bool, Option("--overwrite", help="Also replace a file that is not such an export.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Not needed, as no other file is ever replaced.")] = False,
 ) -> None:
     """Write a model as one ONNX file, which scores cropped faces without torchface."""
     from torchface.export import export_onnx

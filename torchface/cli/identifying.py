@@ -1,21 +1,21 @@
 """The work of `identify`: going through files, folders and cameras."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torchface.cli.match_output import MatchOutput
+from torchface.cli.match_output import MatchOutput, csv_output
 from torchface.cli.paths import expand, is_video
 from torchface.cli.terminal import tell
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.video import VideoReader
 from torchface.errors import MissingExtraError, UserError, counted, some
+from torchface.outputs.folders import OutputFolder
 from torchface.progress import track
 from torchface.recognizer.model import Recognizer
 from torchface.recognizer.pipeline import PICTURES_AT_ONCE
-from torchface.report.output_folder import staged
 from torchface.video import follow
 
 if TYPE_CHECKING:
@@ -23,17 +23,32 @@ if TYPE_CHECKING:
 
 
 def identify_paths(
-    model: Recognizer, paths: Sequence[str], output: MatchOutput, annotate: Path | None, overwrite: bool
+    model: Recognizer,
+    paths: Sequence[str],
+    *,
+    as_json: bool,
+    only: Collection[Any],
+    csv: Path | None,
+    annotate: Path | None,
+    overwrite: bool,
 ) -> None:
     """Goes on past a file that cannot be read, and ends with an error if there was one."""
-    identifier = _Identifier(model, output)
+    identifier = _Identifier(model, output := MatchOutput(as_json, None, only))
     sources, typed = identifier.sources(paths)
+    if csv:
+        output.csv_file = csv_output(csv, overwrite, list(typed))
+        output.csv_file.check()
     with ExitStack() as stack:
         if annotate:
             from torchface.cli.marked_copies import MarkedCopies  # its fonts need matplotlib, which is slow to load
 
-            identifier.copies = MarkedCopies(stack.enter_context(staged(annotate, overwrite)), typed)
-        identifier.run(sources)
+            folder = OutputFolder(annotate, "identify", overwrite, list(typed))
+            identifier.copies = MarkedCopies(stack.enter_context(folder.staged()), typed)
+        try:
+            identifier.run(sources)
+        except KeyboardInterrupt:
+            output.close_early()
+            raise
     output.close()
     if output.faceless and not model.preprocessor.detector:
         tell(

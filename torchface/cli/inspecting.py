@@ -18,15 +18,16 @@ def check(
     overwrite: Overwrite = False,
 ) -> None:
     """Show what a data set holds, and what is wrong with it."""
-    from torchface.config.schema import load_config
+    from torchface.config.loading import load_config
     from torchface.data.sets.dataset import IMAGE_KEYWORDS, FaceDataset
     from torchface.experiment.inventory import take_inventory
+    from torchface.outputs.folders import OutputFolder
     from torchface.report.canvas import styled
     from torchface.report.face_figures import contact_sheet
-    from torchface.report.output_folder import check_output, new_folder, staged
 
-    check_output(out, overwrite)
     config = load_config({}, overrides(settings, path))
+    output = OutputFolder(out, "check", overwrite, config.input_paths())
+    output.check()
     image = config.image.model_dump(include=IMAGE_KEYWORDS)
     found = take_inventory(FaceDataset(**dict(config.data), **image))
     count = len(found.counts)
@@ -46,10 +47,9 @@ def check(
     for title, items in problems.items():
         say(f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items))
     if found.sheet and config.report.faces:
-        out = out or new_folder("check")
-        with staged(out, overwrite) as staging, styled(found.sheet):
+        with output.staged() as staging, styled(found.sheet):
             (staging / "contact_sheet.png").write_bytes(contact_sheet(found.sheet).png)
-        say(f"Contact sheet: {out / 'contact_sheet.png'}")
+        say(f"Contact sheet: {output.written / 'contact_sheet.png'}")
 
 
 def pca(
@@ -79,10 +79,11 @@ def pca(
     from torchface.data.variables import ARRAY_SUFFIXES
     from torchface.experiment.table_pca import analyse_table
     from torchface.ops.devices import resolve_device
-    from torchface.report.output_folder import check_output, new_folder, staged
+    from torchface.outputs.folders import OutputFolder
     from torchface.report.table_files import write_table_files
 
-    check_output(out, overwrite)
+    output = OutputFolder(out, "pca", overwrite, [table])
+    output.check()
     if decimal not in (None, ".", ","):
         raise UserError("--decimal should be a point or a comma.")
     if not table.is_file():
@@ -93,8 +94,7 @@ def pca(
         data = read_csv_table(table, decimal, label or (), header, keep or ())
     kept = int(components) if components and components.is_integer() else components
     result = analyse_table(data, kept, standardize, resolve_device(device))
-    out = out or new_folder("pca")
-    with staged(out, overwrite) as staging:
+    with output.staged() as staging:
         write_table_files(staging, result)
     if result.constant:
         tell(f"Note: constant columns have no part in any component: {some(result.constant)}.")
@@ -107,7 +107,7 @@ def pca(
         [f"PC{number}", f"{variance:.6g}", percent(share), percent(total)]
         for number, (variance, share, total) in enumerate(shares, 1)
     )
-    say(*table_lines(["component", "variance", "share", "cumulative"], rows), "", f"Files: {out}")
+    say(*table_lines(["component", "variance", "share", "cumulative"], rows), "", f"Files: {output.written}")
 
 
 def cache(clear: Annotated[bool, Option("--clear", help="Delete it.")] = False) -> None:

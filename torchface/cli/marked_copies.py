@@ -6,9 +6,9 @@ from pathlib import Path
 
 from torchface.calibration.decision import Match
 from torchface.cli.paths import MEDIA_SUFFIXES
-from torchface.data.images.decoding import as_image, decode
+from torchface.data.images.decoding import as_image, decode, rgb_profile
 from torchface.data.images.files import suffix
-from torchface.data.images.video import VideoWriter
+from torchface.data.images.video import FrameFacts, VideoWriter
 from torchface.data.sets.samples import shared_start
 from torchface.report.annotation import annotated
 from torchface.video import MatchedFrames
@@ -23,17 +23,20 @@ class MarkedCopies:
         self.places = _kept_apart({file: _place(file, path, is_only) for file, path in typed.items()})
 
     def picture(self, file: Path, matches: list[Match]) -> None:
-        annotated(decode(as_image(file), color=True), matches).save(self._path(file, ".jpg"), quality=92)
+        original = as_image(file)
+        copy = annotated(decode(original, color=True), matches)
+        copy.save(self._path(file, ".jpg"), quality=92, icc_profile=rgb_profile(original))
 
     def video(self, source: Path | int, rate: float, frames: MatchedFrames) -> MatchedFrames:
         """Passes the frames on as it writes them."""
         with ExitStack() as stack:
             writer = None
             for frame, matches in frames:
+                facts = frame.info.get("video", FrameFacts())
                 if writer is None:  # only the first frame tells the size
                     path = self._path(Path(str(source)), ".mp4")
-                    writer = stack.enter_context(closing(VideoWriter(path, rate, frame.size)))
-                writer.write(annotated(frame, matches))
+                    writer = stack.enter_context(closing(VideoWriter(path, rate, frame.size, facts)))
+                writer.write(annotated(frame, matches), facts.time)
                 yield frame, matches
 
     def _path(self, source: Path, ending: str) -> Path:

@@ -1,22 +1,35 @@
 """What `identify` prints, and writes to its CSV file."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from torchface.calibration.decision import Match
-from torchface.cli.terminal import say
-from torchface.report.csv_files import write_csv
+from torchface.cli.terminal import say, tell
+from torchface.errors import counted
+from torchface.outputs.files import OutputFile
+from torchface.report.csv_files import csv_bytes
 from torchface.text import table_lines
 
 CSV_COLUMNS = ("file", "name", "score", "reason", "x", "y", "w", "h", "candidate", "frame")
 
 
-class MatchOutput:
-    """A table or lines of JSON, and rows for `csv_file`. With `only`, just the faces that were given that name."""
+def csv_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> OutputFile:
+    return OutputFile(path, "a CSV file as identify writes them", _has_our_header, overwrite, inputs)
 
-    def __init__(self, as_json: bool, csv_file: Path | None, only: Any) -> None:
+
+def _has_our_header(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.readline(200) == csv_bytes(CSV_COLUMNS, [])
+
+
+class MatchOutput:
+    """A table or lines of JSON, and rows for `csv_file`. With `only`, just the faces that were given those names."""
+
+    def __init__(self, as_json: bool, csv_file: OutputFile | None, only: Collection[Any]) -> None:
         self.as_json, self.csv_file, self.only = as_json, csv_file, only
         self.faceless: dict[object, None] = {}
         self._table: list[list[str]] = []
@@ -44,12 +57,22 @@ class MatchOutput:
     def close(self) -> None:
         self._print_table()
         if self.csv_file:
-            write_csv(self.csv_file, CSV_COLUMNS, self._csv_rows)
+            self.csv_file.write(csv_bytes(CSV_COLUMNS, self._csv_rows))
+
+    def close_early(self) -> None:
+        """Keeps the rows so far. They do not replace an earlier file, which may be complete."""
+        self._print_table()
+        if self.csv_file:
+            wanted = self.csv_file.path
+            others = (wanted.with_stem(f"{wanted.stem}-partial-{number}") for number in count(1))
+            path = next(path for path in others if not path.exists()) if wanted.exists() else wanted
+            replace(self.csv_file, path=path, overwrite=False).write(csv_bytes(CSV_COLUMNS, self._csv_rows))
+            tell(f"Stopped early. {path} has only the {counted(len(self._csv_rows), 'row')} so far.")
 
     def _recorded(self, source: object, matches: list[Match], **frame: int) -> list[Match]:
         if matches[0].reason == "no_face":
             self.faceless[source] = None
-        wanted = [match for match in matches if self.only is None or match.name == self.only]
+        wanted = [match for match in matches if not self.only or match.name in self.only]
         for match in wanted:
             if self.as_json:
                 fields = {key: getattr(match, key) for key in ("name", "score", "reason", "box", "candidate")}

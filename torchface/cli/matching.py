@@ -54,20 +54,21 @@ def cluster(
     """Group the faces in unlabelled photos by person. No photo is moved or changed."""
     from torchface.cli.paths import photos_in
     from torchface.experiment.clustering import cluster_photos
+    from torchface.outputs.folders import OutputFolder
     from torchface.report.cluster_folder import CROPS_FOLDER, write_clusters
-    from torchface.report.output_folder import check_output, new_folder, staged
 
-    check_output(out, overwrite)
     files = photos_in(paths)
+    output = OutputFolder(out, "cluster", overwrite, files)
+    output.check()
     found = cluster_photos(_recognizer(model, device), files)
     for file, reason in found.unreadable.items():
         tell(f"Cannot read {file}: {reason}.")
     photos = counted(len(files) - len(found.unreadable), "readable photo")
     if not found.faces:
         raise UserError(f"No face was found in {photos}.")
-    out = out or new_folder("cluster")
-    with staged(out, overwrite) as staging:
+    with output.staged() as staging:
         write_clusters(staging, found)
+    out = output.written
     alone = sum(face.group is None for face in found.faces)
     say(
         f"{counted(len(found.faces), 'face')} in {photos}, of which {len(found.faceless):,} show none: "

@@ -13,7 +13,7 @@ from torchface.errors import UserError
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|cuda:N", help="Where to compute.")]
 Model = Annotated[Path, Option(metavar="RUN", help="A run folder, or its model file.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. By default, a new folder under runs/.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace torchface's own files in --out, on success.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what this command wrote in --out before.")]
 Plugins = Annotated[
     list[Path] | None, Option(metavar="FILE.py", help="Run this file first, for the stages it registers. Repeatable.")
 ]

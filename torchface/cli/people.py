@@ -25,24 +25,22 @@ def identify(
     margin: Annotated[float | None, Option(help="Decide only if the best score leads the second by this much.")] = None,
     annotate: Annotated[Path | None, Option(metavar="DIR", help="Write copies with the faces marked.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write a row for each face to this file.")] = None,
-    only: Annotated[str | None, Option(metavar="NAME", help="Give only this person's faces.")] = None,
+    only: Annotated[list[str] | None, Option(metavar="NAME", help="Give only this person's faces. Repeatable.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier marked copies, or the CSV file.")] = False,
     device: Device = "auto",
 ) -> None:
     """Name the faces in photos and videos, and refuse strangers."""
     from torchface.cli.identifying import identify_paths
-    from torchface.cli.match_output import MatchOutput
     from torchface.recognizer.model import Recognizer
-    from torchface.report.output_folder import check_output_file
 
-    if csv:
-        check_output_file(csv, overwrite)
     recognizer = Recognizer.load(model, device)
     recognizer.set_rejection(false_accept_rate, margin)
-    label = None if only is None else _known_as(recognizer, only)
-    if label not in (None, *recognizer.names):
-        raise UserError(f"--only: the model knows nobody named {only}. {suggest(only, map(str, recognizer.names))}")
-    identify_paths(recognizer, paths, MatchOutput(as_json, csv, label), annotate, overwrite)
+    labels = [_known_as(recognizer, name) for name in only or ()]
+    for label in labels:
+        if label not in recognizer.names:
+            known = map(str, recognizer.names)
+            raise UserError(f"--only: the model knows nobody named {label}. {suggest(label, known)}")
+    identify_paths(recognizer, paths, as_json=as_json, only=labels, csv=csv, annotate=annotate, overwrite=overwrite)
 
 
 def _known_as(recognizer: "Recognizer", name: str) -> Any:
@@ -86,6 +84,7 @@ def forget(model: Model, name: Name) -> None:
     """Remove a person's name and templates from a model."""
     from torchface.model_file import storage
     from torchface.recognizer.model import Recognizer
+    from torchface.stages.executor import learns_anything
 
     with storage.editing(model) as path:
         recognizer = Recognizer.load(path, "cpu")
@@ -94,8 +93,10 @@ def forget(model: Model, name: Name) -> None:
         recognizer.save(path)
     say(
         f"Forgot {label}: the model no longer has their name or templates, and the image cache is cleared.",
-        "If they were in the training set, some of them remains:",
-        "  The fitted features (mean, basis, weights) were learned from everyone. Only retraining removes that.",
-        "  The run's report, figures, predictions, metrics, config.yaml and TensorBoard events may show their name",
-        "  and face. Delete all but the model.",
+        "This may remain:",
+        "  An ONNX export or another copy of the model still has their name and templates. Delete it, or export again.",
+        "  If they were in the training set, the run's report, figures, predictions, metrics, config.yaml and",
+        "  TensorBoard events may show their name and face. Delete all but the model.",
     )
+    if learns_anything(recognizer.features) or not recognizer.classifier.matches_templates:
+        say("  The model's means, bases or weights were learned from everyone. Only retraining removes that.")

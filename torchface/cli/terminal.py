@@ -20,7 +20,10 @@ from torchface.text import printable
 PATIENCE_SECONDS = 0.7
 LOG_EVERY_SECONDS = 5
 # torch reports a lack of memory as a RuntimeError with one of these in it.
-_NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "size calculation overflowed")
+_NO_MEMORY = (
+    *("out of memory", "allocate memory", "not enough memory", "bad_alloc", "size calculation overflowed"),
+    "_ALLOC",  # from CUDA's libraries, as in CUBLAS_STATUS_ALLOC_FAILED and CUDNN_STATUS_..._ALLOCATION_FAILED
+)
 
 
 def say(*lines: object) -> None:
@@ -107,7 +110,9 @@ def reporting() -> Iterator[None]:
     except UserError as error:
         _fail(str(error))
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        _fail(
+            f"{error.filename}: {str(error.strerror).rstrip('.')}." if error.filename else f"{error.strerror or error}."
+        )
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in _NO_MEMORY):
             raise

@@ -8,10 +8,11 @@ from typer import Option
 
 from torchface.cli.options import Device, Model, Out, Overwrite, Settings, SkipDamaged, overrides
 from torchface.cli.terminal import command_line, say, say_where_to_look, tell, tell_notes
-from torchface.errors import UserError
+from torchface.errors import UserError, collecting_notes
 
 if TYPE_CHECKING:
     from torchface.experiment.result import Result
+    from torchface.outputs.folders import OutputFolder
 
 Data = Annotated[
     str | None, Option(metavar="PATH|demo", help="A folder of faces, a list of files, an array file, or demo.")
@@ -31,28 +32,32 @@ def train(
     skip_damaged: SkipDamaged = False,
 ) -> None:
     """Train a recognizer, test it, and write the model and its report."""
-    from torchface.config.schema import load_config
+    from torchface.config.loading import load_config
     from torchface.data.sets.dataset import MissingDataError
     from torchface.experiment.run import run_experiment
     from torchface.ops.devices import resolve_device
     from torchface.ops.processes import joined, process_rank
-    from torchface.report.output_folder import check_output
+    from torchface.report.run_folder import TrainingFolder
 
     changes = overrides(settings, data, skip_damaged)
-    check_output(out, overwrite, discard_enrolled)
+    output = TrainingFolder(out, "train", overwrite, discard_enrolled=discard_enrolled)
+    output.check()
     try:
         with joined(resolve_device(device)) as own_device:
             config = config or _default_config(changes)
-            result = run_experiment(load_config(config, changes), device=own_device)
+            loaded = load_config(config, changes)
+            output.name, output.inputs = Path(config).stem, loaded.input_paths()
+            output.check()
+            result = run_experiment(loaded, device=own_device)
             if process_rank():
                 return
     except MissingDataError as error:
         raise UserError(f"{error}\nTo try it on the demo faces instead:\n  {_on_demo()}") from None
-    _finish(result, out, overwrite, Path(config).stem, discard_enrolled)
+    _finish(result, output)
 
 
 def _default_config(changes: dict[str, Any]) -> str:
-    from torchface.config.schema import load_config
+    from torchface.config.loading import load_config
     from torchface.data.sets.dataset import FaceDataset
     from torchface.experiment.recipe import needs_detector
     from torchface.pretrained.weights import WeightsUnavailableError, require_weights
@@ -94,25 +99,30 @@ def evaluate(
 ) -> None:
     """Score a saved model on its run's test set again, or on all of --data."""
     from torchface.experiment import evaluation
+    from torchface.outputs.folders import OutputFolder
     from torchface.recognizer.model import Recognizer
-    from torchface.report.output_folder import check_output
 
-    check_output(out, overwrite)
+    output = OutputFolder(out, "evaluate", overwrite, [Path(data)] if data else [])
+    output.check()
     result = evaluation.evaluate(Recognizer.load(model, device), data, overrides(settings, skip_damaged=skip_damaged))
-    _finish(result, out, overwrite, "evaluate")
+    _finish(result, output)
 
 
-def _finish(result: "Result", out: Path | None, overwrite: bool, name: str, discard_enrolled: bool = False) -> None:
+def _finish(result: "Result", output: "OutputFolder") -> None:
     from torchface.report import summary
     from torchface.report.grid_table import GridTable
-    from torchface.report.output_folder import new_folder
-    from torchface.report.run_folder import write_run
+    from torchface.report.run_folder import ModelAtStakeError, write_run_to
 
-    out = out or new_folder(name)
-    write_run(result, out, overwrite, discard_enrolled)
+    with collecting_notes():  # the result has them too
+        try:
+            write_run_to(result, output)
+        except ModelAtStakeError as error:
+            tell(f"Note: {error} That folder is left as it was, and the results go to a new one.")
+            output.path = None
+            write_run_to(result, output)
     tell_notes(result.notes)
     say(*summary.setting_sentences(result), "")
     if result.grid:
         say(*GridTable.of(result.grid).lines(), "")
     say(summary.accuracy_sentence(result), *summary.further_sentences(result), "")
-    say_where_to_look(out)
+    say_where_to_look(output.written)

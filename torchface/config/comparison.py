@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from torchface.config import yaml_text
-from torchface.config.schema import Config, find_config, is_stage_key, load_config, shipped_configs
+from torchface.config.loading import load_config
+from torchface.config.paths import find_config, shipped_configs
+from torchface.config.schema import Config
+from torchface.config.sections import is_stage_key
 from torchface.data.images.preprocessor import ImageSettings
 from torchface.errors import UserError, some, suggest
 

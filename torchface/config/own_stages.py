@@ -8,24 +8,24 @@ from inspect import Parameter
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError
-from torch import Tensor, nn
+from torch import nn
 
 from torchface.errors import UserError, suggest
+from torchface.ops.randomness import seeded
 from torchface.settings import SettingError, checked
-from torchface.stages.chain import Frozen, as_stage
-from torchface.stages.executor import Composite, learns
+from torchface.stages.executor import Composite
 from torchface.stages.stage import Stage, parameter_names
+from torchface.stages.wrapping import as_classifier, as_stage, unwrapped
 
 
-def construct(cls: type[nn.Module], settings: Mapping[str, Any], seed: int = 0) -> Stage:
+def construct(cls: Any, settings: Mapping[str, Any], seed: int = 0, is_classifier: bool = False) -> Stage:
     """The class as a stage that remembers its arguments. Any weights that it draws depend on `seed` alone."""
     arguments = _validated(cls, settings)
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            stage = as_stage(cls(**copy.deepcopy(arguments)))
+        with seeded(seed):
+            made = cls(**copy.deepcopy(arguments))
+        stage = as_classifier(made) if is_classifier else as_stage(made)
     except UserError:
         raise
     except (TypeError, ValueError, LookupError, AssertionError, ArithmeticError, RuntimeError) as error:
@@ -34,14 +34,9 @@ def construct(cls: type[nn.Module], settings: Mapping[str, Any], seed: int = 0) 
     return stage
 
 
-def _defaults_of(cls: type[nn.Module]) -> dict[str, Any]:
+def _defaults_of(cls: Any) -> dict[str, Any]:
     parameters = inspect.signature(cls.__init__).parameters.values()
     return {parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty}
-
-
-def unwrapped(stage: Stage) -> nn.Module:
-    """The module that the user wrote."""
-    return stage.module if isinstance(stage, Frozen) else stage
 
 
 def arguments_of(stage: Stage) -> dict[str, Any] | None:
@@ -54,12 +49,6 @@ def arguments_of(stage: Stage) -> dict[str, Any] | None:
     if is_open or not all(hasattr(module, name) for name in names):
         return None
     return {name: getattr(module, name) for name in names}
-
-
-def has_given_weights(stage: Stage) -> bool:
-    """Whether it holds tensors that neither its settings nor `fit` would bring back."""
-    attributes = (value for part in stage.modules() for value in vars(part).values())
-    return not learns(stage) and (bool(stage.state_dict()) or any(isinstance(value, Tensor) for value in attributes))
 
 
 def plain_settings(stage: Stage) -> dict[str, Any] | None:
@@ -87,13 +76,13 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not a plain value")
 
 
-def _takes(cls: type[nn.Module], *kinds: Any) -> bool:
+def _takes(cls: Any, *kinds: Any) -> bool:
     """Whether its constructor has a parameter of these kinds. That of `nn.Module` has both, and refuses them."""
     parameters = inspect.signature(cls.__init__).parameters.values()
     return cls.__init__ is not nn.Module.__init__ and any(parameter.kind in kinds for parameter in parameters)
 
 
-def _validated(cls: type[nn.Module], settings: Mapping[str, Any]) -> dict[str, Any]:
+def _validated(cls: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings, checked against the constructor's annotations as if it were `@checked`."""
     names, defaults = parameter_names(cls.__init__), _defaults_of(cls)
     if not _takes(cls, Parameter.VAR_KEYWORD) and (unknown := [key for key in settings if key not in names]):

@@ -7,46 +7,49 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import nn
 
 from torchface.config.registry import STAGES
+from torchface.config.sections import SECTIONS
 from torchface.errors import UserError, notify
-from torchface.stages.stage import Stage, parameter_names
+from torchface.stages.estimators import is_estimator
+from torchface.stages.stage import parameter_names
+from torchface.stages.wrapping import refuse_uncalled_fit
 
 ENTRY_POINT_GROUP = "torchface.stages"
 # Stands for a module of the user's that has no name. Its `index` is its place among them.
 OWN_MODULE = "module"
 
-ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
+StageClass = TypeVar("StageClass", bound=type[Any])
 
-_registered: dict[str, type[nn.Module]] = {}
+_registered: dict[str, type[Any]] = {}
 
 
-def register(name: str, cls: ModuleClass) -> ModuleClass:
+def register(name: str, cls: StageClass) -> StageClass:
     """Makes `name` stand for a class of your own in configs, grids and saved models, and returns the class.
 
-    `cls` is a `Stage`, a `Classifier`, or any `nn.Module`, which is frozen. Its constructor's arguments are its
-    settings. Registering a name again replaces its class.
+    `cls` is a `Stage`, a `Classifier`, a scikit-learn transformer or classifier, or any other `nn.Module`, which is
+    frozen. Its constructor's arguments are its settings. Registering a name again replaces its class.
     """
-    from torchface.config.schema import Config  # which itself looks stages up here
-
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
         raise UserError(f"A stage's name is made of letters, digits, _ and -, as in two_d_pca; got {name!r}.")
-    if name in (*STAGES, *Config.model_fields, OWN_MODULE):
+    if name in (*STAGES, *SECTIONS, OWN_MODULE):
         raise UserError(f"{name} already has a meaning in configs. Register yours under another, such as my_{name}.")
-    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
-        raise UserError(f"register takes the class itself, a Stage, Classifier or nn.Module; got {cls!r} for {name}.")
-    if hasattr(cls, "fit") and not issubclass(cls, Stage):
-        raise UserError(f"{cls.__name__} has a fit method that would never be called. Subclass torchface.Stage.")
+    if not (isinstance(cls, type) and (issubclass(cls, nn.Module) or is_estimator(cls))):
+        raise UserError(
+            "register takes the class itself, of a Stage, a Classifier, an nn.Module or a scikit-learn estimator; "
+            f"got {cls!r} for {name}."
+        )
+    refuse_uncalled_fit(cls)
     if "name" in parameter_names(cls.__init__):
         raise UserError(f"{cls.__name__} has an argument called name, which configs use to label a stage. Rename it.")
     _registered[name] = cls
     return cls
 
 
-def stage_class(name: str) -> type[nn.Module] | None:
+def stage_class(name: str) -> type[Any] | None:
     """The class that a name stands for. An installed package is imported only when one of its stages is asked for."""
     if name not in STAGES and name not in _registered and (entry := _entry_points().get(name)):
         try:
@@ -56,7 +59,7 @@ def stage_class(name: str) -> type[nn.Module] | None:
     return STAGES.get(name) or _registered.get(name)
 
 
-def stage_name(cls: type[nn.Module]) -> str | None:
+def stage_name(cls: type[Any]) -> str | None:
     """The name that stands for a class of the user's, if any does."""
     return next((name for name in (*_registered, *_installed_names(cls.__name__)) if stage_class(name) is cls), None)
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from torchface.config.schema import Config, load_config
+from torchface.config.loading import load_config
+from torchface.config.schema import Config
 from torchface.data.images.distortion import Distortion
 from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.loaded import LoadedSet
@@ -21,6 +22,7 @@ from torchface.experiment.diagnostics import diagnose
 from torchface.experiment.result import Result
 from torchface.metrics.predictions import Predictions, predict
 from torchface.recognizer.model import Recognizer
+from torchface.recognizer.provenance import STRANGER
 from torchface.stages.feature_set import FeatureSet
 
 
@@ -41,8 +43,8 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
     targets = np.array([index_of[label] for label in labels])[faces.targets]
     learned = np.flatnonzero(np.isin(faces.hashes, model.provenance.trained[:, 0]) & faces.has_face)
     if data is None:
-        used = test = np.sort(_own_test_set(model, faces, targets))
-        strangers, faces.damage = test[:0], {}
+        test, strangers = _own_test_set(model, faces, targets)
+        used, faces.damage = np.union1d(test, strangers), {}
     else:
         faces.refuse_damage()
         used = np.setdiff1d(faces.readable, faces.photo_of[learned])
@@ -102,22 +104,30 @@ def _evaluation_config(model: Recognizer, data: str | Path | None, overrides: Ma
     return config
 
 
-def _own_test_set(model: Recognizer, faces: LoadedSet, targets: np.ndarray) -> np.ndarray:
-    present, hashes, columns = defaultdict(list), faces.hashes.tolist(), targets.tolist()
+def _own_test_set(model: Recognizer, faces: LoadedSet, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the run's test images, and those of its strangers' images."""
+    present, hashes = defaultdict(list), faces.hashes.tolist()
     for index in faces.readable.tolist():
-        present[hashes[index], columns[index]].append(index)
-    test, missing = [], []
+        present[hashes[index]].append(index)
+    test: list[int] = []
+    strangers: list[int] = []
+    missing, trained = [], set(model.provenance.trained[:, 0].tolist())
     for content, column in model.provenance.tested.tolist():
-        if present[content, column]:
-            test.append(present[content, column].pop(0))
-        else:
-            missing.append(model.names[column])
+        index = next((index for index in present[content] if column < 0 or targets[index] == column), None)
+        if index is None:
+            missing.append("people whom the model does not know" if column < 0 else model.names[column])
+            continue
+        present[content].remove(index)
+        # Someone whom the run did not know may have been enrolled since, perhaps from this very image.
+        is_known = targets[index] < len(model.names)
+        if not (column < 0 and is_known and content in trained):
+            (strangers if column == STRANGER and not is_known else test).append(index)
     if missing:
         raise UserError(
             f"The test set has changed: {counted(len(missing), 'image')} of {some(dict.fromkeys(missing))} "
             "changed or went missing. Restore the files, or give --data to score the data as it is now."
         )
-    return np.array(test)
+    return np.array(sorted(test), int), np.array(sorted(strangers), int)
 
 
 def _require_some(

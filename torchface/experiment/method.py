@@ -4,25 +4,25 @@ import copy
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
 import torch
-from torch import nn
 
-from torchface.classifiers.bp import BPNetwork
-from torchface.config import specs
+from torchface.config import building, specs
 from torchface.config.schema import Config
 from torchface.data.splits.protocols import Split, k_folds
 from torchface.errors import UserError
 from torchface.experiment.protocol import Protocol
 from torchface.recognizer.model import Recognizer
 from torchface.stages import executor
-from torchface.stages.chain import Chain, Frozen
+from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.stage import Stage
 from torchface.stages.tree import StageTree
+from torchface.stages.wrapping import Frozen
 
 
 @dataclass
@@ -38,13 +38,13 @@ class Fitted:
 class Method:
     """Fits a config's models, and the `cells` that differ from it in stages or distortion only.
 
-    `modules` are the user's own, which the config refers to by index.
+    `given` has the stages that the user made in Python, which the config refers to.
     """
 
     def __init__(
-        self, protocol: Protocol, config: Config, cells: Sequence[Config] = (), modules: Sequence[nn.Module] = ()
+        self, protocol: Protocol, config: Config, cells: Sequence[Config] = (), given: building.Given | None = None
     ) -> None:
-        self.protocol, self.config, self.cells, self.modules = protocol, config, list(cells), modules
+        self.protocol, self.config, self.cells, self.given = protocol, config, list(cells), given
         self._originals: dict[str, Stage] = {}
 
     def of_cell(self, cell: Config) -> "Method":
@@ -82,7 +82,7 @@ class Method:
         if others and executor.learns_anything(features):
             executor.fit(features, others[0])
             # Frozen, they stay as they are while the gallery is enrolled and the threshold is set.
-            stages = [Frozen(features), classifier]
+            stages = [Frozen(features, is_pretrained=True), classifier]
         model = Recognizer.of_stages(stages, config if calibrated else config.model_copy(update={"reject": None}))
         names = self._names(gallery)
         model.to(protocol.device).fit_faces(gallery, names, protocol.faces.preprocessor, protocol.faces.hashes[faces])
@@ -99,8 +99,7 @@ class Method:
             model.names, model.preprocessor = [*self._names(gallery)], self.protocol.faces.preprocessor
             models.append(Fitted(model.to(self.protocol.device), config, gallery, faces))
             inputs.append(executor.fit(features, gallery))
-        networks = [cast(BPNetwork, own.model.classifier) for own in models]
-        for error in filter(None, BPNetwork.fit_together(networks, inputs)):
+        for error in filter(None, executor.fit_together([fitted.model.classifier for fitted in models], inputs)):
             raise error
         return models
 
@@ -110,20 +109,26 @@ class Method:
     def unfitted(self, data: FeatureSet, faces: np.ndarray, clamp_to_data: bool) -> tuple[Config, Chain, Classifier]:
         """The config, with any settings chosen on this data, and its stages."""
         config = self._choose(data, faces) if self.config.choose_on_folds else self.config
-        *features, classifier = (self.stage(spec, clamp_to_data) for spec in config.chain)
-        return config, Chain(features), cast(Classifier, classifier)
+        return config, self.features(config, clamp_to_data), self.classifier(config, clamp_to_data)
 
-    def stage(self, spec: specs.Spec, clamp_to_data: bool) -> Stage:
+    def features(self, config: Config, clamp_to_data: bool) -> Chain:
+        return Chain(self._stage(spec, False, clamp_to_data) for spec in config.features)
+
+    def classifier(self, config: Config, clamp_to_data: bool) -> Classifier:
+        return cast(Classifier, self._stage(config.classifier, True, clamp_to_data))
+
+    def _stage(self, spec: specs.Spec, is_classifier: bool, clamp_to_data: bool) -> Stage:
         """Stages that learn nothing are made once, and then remember their outputs from one split to the next."""
-        if (key := repr(spec)) not in self._originals:
-            self._originals[key] = specs.build(spec, self.config.seed, self.modules)
+        if (key := repr((spec, is_classifier))) not in self._originals:
+            self._originals[key] = building.build(spec, self.config.seed, self.given, is_classifier)
         return executor.unfitted(self._originals[key], clamp_to_data).to(self.protocol.device)
 
     def gallery(self, train: np.ndarray) -> tuple[FeatureSet, np.ndarray]:
-        return self.protocol.gallery(train, Chain(self.stage(spec, True) for spec in self.config.features))
+        return self.protocol.gallery(train, self.features(self.config, clamp_to_data=True))
 
     def tree(self, cells: Sequence[Config], gallery: FeatureSet, clamp_to_data: bool) -> StageTree:
-        return StageTree([cell.chain for cell in cells], lambda spec: self.stage(spec, clamp_to_data)).fit(gallery)
+        build = partial(self._stage, clamp_to_data=clamp_to_data)
+        return StageTree([cell.chain for cell in cells], build).fit(gallery)
 
     def rates(self, tree: StageTree, cells: Sequence[Config], gallery: FeatureSet, test: np.ndarray) -> np.ndarray:
         """Each cell's rank-1 rate, or NaN if it could not be fitted."""

@@ -103,6 +103,6 @@ class Protocol:
             whole = next((side for side in sides if np.isin(indices, side).all()), whole)
         if (key := (repr(distortion), whole[:1].tobytes(), len(whole))) not in self._remembered:
             rows = self.faces.rows(whole, self.device, partial(distortion.apply, seed=self.config.seed))
-            self._remembered[key] = FeatureSet.of(rows, self.faces.targets[whole], self.device)
+            self._remembered[key] = FeatureSet.of(rows, self.faces.targets[whole], self.device, self.config.seed)
         data = self._remembered[key]
         return data if len(indices) == len(whole) else data.subset(np.searchsorted(whole, indices))

@@ -1,6 +1,7 @@
 """All that a run found, in plain arrays, ready to be shown."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -69,6 +70,7 @@ class Result:
     chosen: dict[str, Any] = field(default_factory=dict)  # by `choose_on_folds`
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     notes: Notes = field(default_factory=dict)
+    inputs: list[Path] = field(default_factory=list)  # what was read, which writing the result must not replace
 
     @classmethod
     def blank(cls, model: Recognizer, config: Config, dataset: FaceDataset, used: np.ndarray) -> "Result":
@@ -87,6 +89,7 @@ class Result:
         labels, sizes = np.unique(np.array(dataset.targets)[used], return_counts=True)
         result.image_counts = {dataset.classes[label]: int(size) for label, size in zip(labels, sizes, strict=True)}
         result.distortion, result.false_accept_rates = config.distort, config.report.false_accept_rates
+        result.inputs = config.input_paths()
         return result
 
     def __repr__(self) -> str:

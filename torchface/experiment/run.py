@@ -1,16 +1,17 @@
 """Running a config's experiment."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
-from torchface.config import specs
-from torchface.config.schema import Config, is_stage_key, load_config
+from torchface.config import building
+from torchface.config.loading import load_config
+from torchface.config.schema import Config
+from torchface.config.sections import is_stage_key
 from torchface.data.sets.settings import SELECTORS
 from torchface.errors import UserError, attempt, collecting_notes, notify
 from torchface.experiment import notes
@@ -25,7 +26,7 @@ from torchface.ops.devices import resolve_device
 from torchface.ops.precision import full_precision
 from torchface.progress import track
 from torchface.recognizer.model import Recognizer
-from torchface.recognizer.provenance import listed
+from torchface.recognizer.provenance import STRANGER, UNTRAINED, listed
 
 # Sections that can vary on one Protocol. Any other change needs the data read or split again.
 _WITHIN_A_PROTOCOL = {"features", "classifier", "distort", "grid"}
@@ -44,11 +45,11 @@ def run_experiment(
     `overrides` are dotted settings, as `--set` takes them. Nothing is written: see `write_run`.
     """
     with collecting_notes() as noted:
-        config, modules = _configured(config, recognizer, overrides)
+        config, given = _configured(config, recognizer, overrides)
         protocol = Protocol(config, resolve_device(device))
         cells = [config.at(cell) for cell in config.cells()]
         here = [index for index, cell in enumerate(cells) if _setup(cell) == _setup(config)]
-        method = Method(protocol, config, [cells[index] for index in here], modules)
+        method = Method(protocol, config, [cells[index] for index in here], given)
         saved, runner = method.fit_saved(), Runner(method)
         _record_test_set(protocol, saved)
         records = attempt(runner.run, saved) if protocol.is_estimate else runner.run(saved)
@@ -58,7 +59,7 @@ def run_experiment(
 
         result = _result(protocol, config, saved, records)
         if records.cell_rates or (cells and records.correct):
-            result.grid = _grid(protocol, config, cells, here, saved, records, modules)
+            result.grid = _grid(protocol, config, cells, here, saved, records, given)
         if config.choose_on_folds:
             chosen = config.cells()[here[method.cells.index(saved.config)]]
             result.chosen = {key: value for key, value in chosen.items() if is_stage_key(key)}
@@ -69,20 +70,24 @@ def run_experiment(
 
 def _configured(
     source: str | Path | Mapping[str, Any] | Config, recognizer: Recognizer | None, overrides: Mapping[str, Any] | None
-) -> tuple[Config, list[nn.Module]]:
-    """The config, with the recognizer's sections in it, and the user's modules that those refer to."""
+) -> tuple[Config, building.Given]:
+    """The config, with the recognizer's sections in it, and the user's stages that those refer to."""
     if isinstance(source, Config):
         if not (recognizer or overrides):
-            return source, []
+            return source, {}
         source = source.model_dump(exclude_defaults=True)
     if recognizer is None:
-        return load_config(source, overrides), []
-    (*features, classifier), modules = specs.describe_chain(recognizer.stages, keep_weights=True)
+        return load_config(source, overrides), {}
+    (*features, classifier), given = building.describe_chain(recognizer.stages)
     reject = recognizer.calibration.settings
-    own = {"features": features, "classifier": classifier, "reject": reject and reject.model_dump()}
+    sections = {
+        "features": features,
+        "classifier": classifier,
+        "reject": reject and reject.model_dump(exclude_defaults=True),
+    }
     if image := recognizer.image.model_dump(exclude_defaults=True):
-        own["image"] = image
-    return load_config(source, overrides, own), modules
+        sections["image"] = image
+    return load_config(source, overrides, sections), given
 
 
 def _setup(config: Config) -> str:
@@ -95,11 +100,14 @@ def _record_test_set(protocol: Protocol, saved: Fitted) -> None:
     data = config.data.absolute().model_dump(exclude=set(SELECTORS))
     provenance.test_source = {"data": data} | config.model_dump(include={"distort", "report", "seed"})
     if protocol.is_single:
-        test, targets, classes = protocol.splits[0].test, protocol.faces.targets, saved.gallery.classes
-        test = test[np.isin(targets[test], classes)]
-        provenance.tested = listed(
-            protocol.faces.hashes[test], torch.from_numpy(np.searchsorted(classes, targets[test]))
+        (split,), classes = protocol.splits, saved.gallery.classes
+        labels = protocol.faces.targets[split.test]
+        columns = np.where(np.isin(labels, classes), np.searchsorted(classes, labels), UNTRAINED)
+        images, columns = (
+            np.r_[split.test, split.strangers].astype(int),
+            np.r_[columns, [STRANGER] * len(split.strangers)],
         )
+        provenance.tested = listed(protocol.faces.hashes[images], torch.from_numpy(columns).long())
 
 
 def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records) -> Result:
@@ -141,7 +149,7 @@ def _grid(
     here: list[int],
     saved: Fitted,
     records: Records,
-    modules: Sequence[nn.Module],
+    given: building.Given,
 ) -> Grid:
     by_split: list[np.ndarray] = [np.full(1, np.nan)] * len(cells)
     for index, rates in zip(here, np.transpose(records.cell_rates), strict=True):
@@ -156,7 +164,7 @@ def _grid(
     for index in sorted(set(range(len(cells))) - set(here)):
         elsewhere[_setup(cells[index])].append(index)
     for indices in track(list(elsewhere.values()), "Grid"):
-        found = attempt(_run_elsewhere, protocol, [cells[index] for index in indices], modules)
+        found = attempt(_run_elsewhere, protocol, [cells[index] for index in indices], given)
         if isinstance(found, UserError):
             found = Records(cell_errors=[str(found)])
         for index, rates in zip(indices, np.transpose(found.cell_rates), strict=False):
@@ -166,13 +174,15 @@ def _grid(
     if blank := sum(bool(np.isnan(rates).any()) for rates in by_split):
         notify(f"{blank:,} of the grid's cells could not be fitted", records.cell_errors)
     classifiers = {repr(cell.classifier): cell.classifier for cell in cells}.values()
-    conventions = (getattr(specs.build(spec, modules=modules), "convention", None) for spec in classifiers)
+    conventions = (
+        getattr(building.build(spec, given=given, is_classifier=True), "convention", None) for spec in classifiers
+    )
     shape = tuple(map(len, config.grid.values()))
     place = None if marked is None else tuple(int(index) for index in np.unravel_index(marked, shape))
     return Grid(config.grid, by_split, place, list(dict.fromkeys(filter(None, conventions))))
 
 
-def _run_elsewhere(protocol: Protocol, cells: list[Config], modules: Sequence[nn.Module]) -> Records:
+def _run_elsewhere(protocol: Protocol, cells: list[Config], given: building.Given) -> Records:
     """For cells that all have the same data, image, split and seed, which are not those of `protocol`."""
     first = cells[0]
     # Plans keep all that they share, so images of another size are read apart, and then let go.
@@ -180,8 +190,8 @@ def _run_elsewhere(protocol: Protocol, cells: list[Config], modules: Sequence[nn
     other = Protocol(first, protocol.device, plan)
     if not other.splits:
         raise UserError("There are too few images to hold any out.")
-    return Runner(Method(other, first, cells, modules)).run(cells_only=True)
+    return Runner(Method(other, first, cells, given)).run(cells_only=True)
 
 
 def _model_key(config: Config) -> object:
-    return config.distort, list(map(specs.with_defaults, config.chain))
+    return config.distort, config.resolved_chain()

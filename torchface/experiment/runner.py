@@ -2,11 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import cast
 
 import numpy as np
 
-from torchface.classifiers.bp import BPNetwork
 from torchface.data.splits.protocols import Split
 from torchface.errors import Notes, UserError, attempt, collecting_notes
 from torchface.experiment.method import Fitted, Method
@@ -16,8 +14,6 @@ from torchface.metrics.predictions import Predictions, predict
 from torchface.metrics.verification import Verification
 from torchface.progress import track
 from torchface.stages import executor
-from torchface.stages.chain import Chain
-from torchface.stages.classifier import Classifier
 from torchface.stages.tree import StageTree
 
 # So many splits' networks may train together, as long as their galleries hold no more pixels than this.
@@ -107,15 +103,15 @@ class Runner:
     def _stackable(self, first: int) -> list[Split]:
         """The splits from this one on whose networks can train together."""
         split = self.protocol.splits[first]
-        is_network = isinstance(self.method.stage(self.config.classifier, True), BPNetwork)
-        if not is_network or split.needs_threshold or self.config.choose_on_folds:
+        classifier = self.method.classifier(self.config, clamp_to_data=True)
+        if not classifier.trains_in_stacks or split.needs_threshold or self.config.choose_on_folds:
             return []
         pixels = len(split.train) * math.prod(self.protocol.faces.preprocessor.shape)
         return self.protocol.splits[first : first + min(MAX_STACKED, STACKED_PIXELS // pixels)]
 
     def _judge_pairs(self, split: Split) -> PairDecisions:
-        features = Chain(self.method.stage(spec, True) for spec in self.config.features)
-        classifier = cast(Classifier, self.method.stage(self.config.classifier, True))
+        features = self.method.features(self.config, clamp_to_data=True)
+        classifier = self.method.classifier(self.config, clamp_to_data=True)
         learns = executor.learns_anything(features) or bool(self.config.choose_on_folds)
         train, tuning = pair_sides(self.protocol, split, learns)
         if len(train):

@@ -22,16 +22,14 @@ class _NetworkStage(ImageStage):
     def rows_at_once(self, x: Tensor) -> int:
         return CPU_BATCH if x.is_cpu else GPU_BATCH
 
-    @property
-    def device(self) -> torch.device:
-        return next(self.buffers()).device
-
 
 class SFaceEmbedder(_NetworkStage):
     """The pretrained SFace: (N, C, H, W) faces that are aligned as it expects -> (N, 128) unit-length embeddings.
 
     The `yunet` detector aligns the faces in photos, and the `landmarks` stage those that are already cropped.
     """
+
+    is_pretrained = True
 
     @checked
     def __init__(self) -> None:

@@ -99,7 +99,7 @@ def predict(
     parts = []
     step = min(model.classifier.rows_at_once(features), max(64, SCORES_AT_ONCE // len(classes)))
     for batch in (slice(start, start + step) for start in range(0, len(features), step)):
-        scores = model.classifier(features[batch])
+        scores = model.classifier.checked_forward(features[batch])
         ranks = _ranks(scores, torch.from_numpy(own_column[batch]).to(scores.device))
         parts.append([part.cpu() for part in (*top_two(scores), ranks)])
         claims = np.where(has_face[batch, None], scores.float().cpu().numpy(), -np.inf)

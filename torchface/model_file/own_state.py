@@ -1,4 +1,4 @@
-"""What the user's modules hold that a `state_dict` misses: plain attributes, and tensors that only `fit` declares."""
+"""What the user's modules hold that a `state_dict` misses: plain attributes, and tensors and layers made by `fit`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchface.model_file.estimators import decode_estimator, encode_estimator
+from torchface.stages.estimators import is_estimator
 from torchface.stages.executor import learns
 from torchface.stages.stage import Stage
 
@@ -19,10 +21,10 @@ def gather(model: nn.Module, tensors: dict[str, Tensor]) -> tuple[dict[str, Any]
     """The state as plain values, by module, and the attributes that cannot be saved. Tensors join `tensors`."""
     state: dict[str, Any] = {}
     unsaved = []
-    for path, module, is_fitted in _own_modules(model):
+    for path, module, is_fitted in _users_modules(model):
         declared = [(name, "parameter") for name, _ in module.named_parameters(recurse=False)]
         declared += [(name, "buffer") for name, _ in module.named_buffers(recurse=False)]
-        held = {name: value for name, value in vars(module).items() if name not in _BOOKKEEPING and _is_own(module)}
+        held = {name: value for name, value in vars(module).items() if name not in _BOOKKEEPING}
         held |= {name: getattr(module, name) for name, _ in declared if f"{path}.{name}" not in tensors}
         attributes = {}
         for name, value in held.items():
@@ -35,41 +37,87 @@ def gather(model: nn.Module, tensors: dict[str, Tensor]) -> tuple[dict[str, Any]
                 except TypeError:
                     unsaved.append(f"{type(module).__name__}.{name} (a {type(value).__name__})")
         learned = {name: kind for name, kind in declared if is_fitted and name not in held}
-        state[path] = {"attributes": attributes, "learned": learned, "training": module.training}
+        state[path] = {"attributes": attributes, "learned": learned}
+        if is_fitted:
+            state[path]["layers"] = {
+                name: [type(layer).__module__, type(layer).__qualname__]
+                for name, layer in module._modules.items()
+                if layer is not None
+            }
+            # A layer that is made without its constructor needs these too, such as the bias of a layer with none.
+            state[path]["unset"] = [name for name, t in (module._parameters | module._buffers).items() if t is None]
     return state, unsaved
 
 
-def restore(model: nn.Module, state: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> None:
-    """Sets the attributes, whose tensors leave `tensors`, and makes room for the rest, ready for `load_state_dict`."""
-    for path, own in state.items():
+def restore(
+    model: nn.Module, state: dict[str, Any], tensors: dict[str, Tensor], device: torch.device, code_is_given: bool
+) -> None:
+    """Sets the attributes, whose tensors leave `tensors`, and makes room for the rest, ready for `load_state_dict`.
+
+    `code_is_given` says whether the user has supplied the classes of all the model's stages that are not built in.
+    """
+    for path, saved in state.items():
         module = model.get_submodule(path)
-        module.training = bool(own["training"])
-        for name, kind in own["learned"].items():
+        if "layers" in saved and code_is_given:
+            _make_layers(module, saved["layers"])
+        for name in saved.get("unset", ()):
+            if not hasattr(module, name):
+                module.register_parameter(name, None)
+        for name, kind in saved["learned"].items():
             blank = torch.empty_like(tensors[f"{path}.{name}"])
+            if isinstance(present := getattr(module, name, None), nn.Parameter) and not nn.parameter.is_lazy(present):
+                present.data = blank  # the same parameter, which its constructor may have frozen or tied to another
+                continue
             if hasattr(module, name):
                 delattr(module, name)  # it may have stood as a plain None
             if kind == "buffer":
                 module.register_buffer(name, blank)
             else:
                 module.register_parameter(name, nn.Parameter(blank, blank.is_floating_point()))
-        for name, value in own["attributes"].items():
+        for name, value in saved["attributes"].items():
             if name in _BOOKKEEPING or name.startswith("__"):
                 raise ValueError(f"{name} is not an attribute that is ever saved")
-            setattr(module, name, _decode(value, tensors, device))
+            setattr(module, name, _decode(value, tensors, device, code_is_given))
 
 
-def _own_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module, bool]]:
+def _make_layers(module: nn.Module, layers: dict[str, list[str]]) -> None:
+    """Adds the layers that `fit` made, such as a head with an output for each person. They are filled in later."""
+    present = dict(module._modules)
+    module._modules.clear()
+    for name, (home, class_name) in layers.items():
+        layer = present.get(name)
+        if type(layer).__qualname__ != class_name:
+            layer = object.__new__(_layer_class(home, class_name))
+            nn.Module.__init__(layer)
+        vars(module).pop(name, None)  # it may have stood as a plain None
+        module._modules[name] = layer
+
+
+def _layer_class(home: str, name: str) -> type[nn.Module]:
+    """The class of this name, among those already imported, since a model file must never cause an import.
+
+    The same class can have another `home` module, as when its file is given as a plugin one day and imported the next.
+    """
+    found, waiting = [], [nn.Module]
+    while waiting:
+        waiting += (cls := waiting.pop()).__subclasses__()
+        # torch has other modules besides its layers, and some of those hold code as text.
+        is_allowed = cls.__module__.startswith("torch.nn.modules.") or not cls.__module__.startswith("torch.")
+        found += [cls] * (cls.__qualname__ == name and is_allowed)
+    if not found:
+        raise LookupError(f"its layer {name} is not defined. Import {home} first")
+    # Subclasses are met from the last one defined, which is the one that a notebook means.
+    return next((cls for cls in found if cls.__module__ == home), found[0])
+
+
+def _users_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module, bool]]:
     """The modules whose state is the user's doing, with their paths, and whether `fit` may have changed them."""
     fitted: set[nn.Module] = set()
-    for path, module in model.named_modules():
-        if _is_own(module) and isinstance(module, Stage) and learns(module):
+    for path, module in model.named_modules(remove_duplicate=False):
+        if isinstance(module, Stage) and not module.is_built_in and learns(module):
             fitted.update(module.modules())
-        if path and (_is_own(module) or module in fitted):
+        if path and (module in fitted or type(module).__module__.partition(".")[0] not in ("torch", "torchface")):
             yield path, module, module in fitted
-
-
-def _is_own(module: nn.Module) -> bool:
-    return type(module).__module__.partition(".")[0] not in ("torch", "torchface")
 
 
 def _encode(value: Any, key: str, tensors: dict[str, Tensor]) -> Any:
@@ -82,13 +130,16 @@ def _encode(value: Any, key: str, tensors: dict[str, Tensor]) -> Any:
     if type(value) is np.ndarray or isinstance(value, np.generic):
         tensors[key] = torch.from_numpy(np.array(value, order="C"))
         return {"array": key}
+    if is_estimator(value) and not isinstance(value, type):
+        tensors[key] = encode_estimator(value)
+        return {"estimator": key}
     if type(value) not in _CONTAINER_NAMES:
         raise TypeError(f"cannot save a {type(value).__name__}")
     items = value.items() if isinstance(value, dict) else value
     return {_CONTAINER_NAMES[type(value)]: [_encode(item, f"{key}.{n}", tensors) for n, item in enumerate(items)]}
 
 
-def _decode(value: Any, tensors: dict[str, Tensor], device: torch.device) -> Any:
+def _decode(value: Any, tensors: dict[str, Tensor], device: torch.device, code_is_given: bool) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
@@ -96,4 +147,6 @@ def _decode(value: Any, tensors: dict[str, Tensor], device: torch.device) -> Any
         return tensors.pop(content).to(device)
     if kind == "array":
         return tensors.pop(content).numpy()[()]  # without axes, it was a NumPy scalar
-    return _CONTAINERS[kind]([_decode(item, tensors, device) for item in content])
+    if kind == "estimator":
+        return decode_estimator(tensors.pop(content), code_is_given)
+    return _CONTAINERS[kind]([_decode(item, tensors, device, code_is_given) for item in content])

@@ -1,12 +1,8 @@
 """The model file: tensors and JSON settings in one safetensors file, which holds no code."""
 
 import json
-import os
-import secrets
-import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from glob import escape
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +13,11 @@ from torch import Tensor
 
 from torchface.errors import UserError
 from torchface.model_file.migration import from_format_1
+from torchface.outputs.files import OutputFile, locked
+from torchface.outputs.folders import remove_staged
 
 FILE_NAME = "model.safetensors"
 FORMAT_VERSION = 2
-# The folders in which a run's files wait until all are written.
-STAGING_PREFIX = ".torchface-partial-"
 
 
 def locate(run: str | Path) -> Path:
@@ -44,24 +40,13 @@ def write(run: str | Path, tensors: Mapping[str, Tensor], settings: Mapping[str,
         for name, tensor in tensors.items()
     }
     metadata = {"format": "torchface", "format_version": str(FORMAT_VERSION), "settings": json.dumps(settings)}
-    replace_file(locate(run), safetensors.torch.save(own, metadata))
+    OutputFile(locate(run), "a torchface model", _is_model).write(safetensors.torch.save(own, metadata))
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """The file ends up with all of its new content, or all of its old."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, partial)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _is_model(path: Path) -> bool:
+    with suppress(safetensors.SafetensorError), safetensors.safe_open(path, "pt") as file:
+        return (file.metadata() or {}).get("format") == "torchface"
+    return False
 
 
 def read(run: str | Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -98,25 +83,6 @@ def enrolled_names(run: str | Path) -> list[Any]:
 
 def damaged(path: Path) -> UserError:
     return UserError(f"{path} is cut off, damaged, or not a torchface model. Restore it from a copy, or train again.")
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Makes programs that change this model take turns. The system frees the lock if one is killed."""
-    from filelock import FileLock
-
-    path = path.resolve()
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        # What a killed program left may hold someone who has since been forgotten.
-        for partial in path.parent.glob(f".{escape(path.name)}.*.partial"):
-            partial.unlink(missing_ok=True)
-        yield
-
-
-def remove_staged(folder: Path) -> None:
-    """Removes what killed runs have left. A run that is still under way fails, and the model here stays whole."""
-    for leftover in folder.glob(f"{STAGING_PREFIX}*"):
-        shutil.rmtree(leftover, ignore_errors=True)
 
 
 @contextmanager

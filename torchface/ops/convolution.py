@@ -13,14 +13,11 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, stride: int = 1) -> Tensor
     """A zero-padded convolution: (N, C, H, W), (F, C / groups, k, k), (F,) -> (N, F, H / stride, W / stride)."""
     groups = x.shape[1] // weight.shape[1]
     strides, padding, dilation = [stride] * 2, [weight.shape[2] // 2] * 2, [1, 1]
-    if torch.compiler.is_compiling():  # an exported graph holds only standard operators
-        return F.conv2d(x, weight, bias, strides, padding, dilation, groups)
-    if has_onednn(x) and x.dtype == torch.float32:
-        # `conv2d` picks its kernel by the size of the batch, so an image's last bits would depend on its company.
+    # `conv2d` picks its kernel by the size of the batch, so an image's last bits would depend on its company. But an
+    # exported graph can hold only standard operators.
+    if has_onednn(x) and x.dtype == torch.float32 and not torch.compiler.is_compiling():
         return torch.mkldnn_convolution(x, weight, bias, padding, strides, dilation, groups)
-    # cuDNN rounds to TF32 by default. Only this form of `conv2d` can forbid that without a global switch.
-    cudnn = {"benchmark": False, "deterministic": True, "cudnn_enabled": True, "allow_tf32": False}
-    return torch._convolution(x, weight, bias, strides, padding, dilation, False, [0, 0], groups, **cudnn)
+    return F.conv2d(x, weight, bias, strides, padding, dilation, groups)
 
 
 @full_precision

@@ -15,6 +15,8 @@ LANCZOS_MIN_SIZE = 600
 LANCZOS_RESIDUAL = 1e-3
 # float32 resolves eigenvalues to 1e-4 only down to this share of the largest.
 FLOAT32_RANGE = 1e-5
+# Entries of an eigenvector whose sizes differ by less than this share may be in either order on another device.
+SIGN_TOLERANCE = 1e-3
 
 
 def eigenpairs(matrix: Tensor, count: int | None = None) -> tuple[Tensor, Tensor]:
@@ -118,7 +120,11 @@ def _orthonormal(rows: Tensor) -> Tensor:
 
 
 def fix_signs(rows: Tensor) -> Tensor:
-    """Makes each row's largest entry positive, in place: solvers and devices differ in the signs they give."""
-    # The margin keeps rounding from deciding between two entries of equal size.
-    flipped = -rows.amin(1, keepdim=True) > rows.amax(1, keepdim=True) * (1 + 1e-5)
-    return rows.mul_(1 - 2 * flipped.to(rows.dtype))
+    """Makes each row's largest entry positive, in place: solvers and devices differ in the signs they give.
+
+    Two entries can be equally large with opposite signs, as in an antisymmetric eigenface. Rounding must not choose
+    between them, so the first entry that is within `SIGN_TOLERANCE` of the largest is the one made positive.
+    """
+    sizes = rows.abs()
+    first = sizes.ge_(sizes.amax(1, keepdim=True) * (1 - SIGN_TOLERANCE)).max(1, keepdim=True).indices
+    return rows.mul_(1 - 2 * (rows.gather(1, first) < 0).to(rows.dtype))

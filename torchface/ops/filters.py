@@ -5,8 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.ops.constants import constant
-from torchface.ops.devices import rows_per_tile
-from torchface.ops.streams import map_rows
 
 
 def grey(x: Tensor) -> Tensor:
@@ -23,13 +21,7 @@ def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
 
 def filter_bank(x: Tensor, bank: Tensor, stride: int = 1) -> Tensor:
     """Every filter's response, channels last: (N, 1, H, W), (F, 1, h, w) -> (N, H', W', F)."""
-    if x.device.type == "cpu":
-        return F.conv2d(x, bank.to(memory_format=torch.channels_last), stride=stride).permute(0, 2, 3, 1)
-    # cuDNN's convolution rounds to TF32 by default, and would not agree with the CPU. A plain product does not.
-    patches = x[:, 0].unfold(1, bank.shape[2], stride).unfold(2, bank.shape[3], stride)
-    # Flattening copies each pixel once for every patch that it lies in, so it is done for a few images at a time.
-    at_once = rows_per_tile(2 * patches.shape[1:].numel(), x.device)
-    return map_rows(lambda few: few.flatten(3) @ bank.flatten(1).T, patches, at_once)
+    return F.conv2d(x, bank.to(memory_format=torch.channels_last), stride=stride).permute(0, 2, 3, 1)
 
 
 @constant

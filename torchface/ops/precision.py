@@ -12,8 +12,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _AUTOCAST_DEVICES = ("cpu", "cuda")
-# cuDNN's switch is on by default, so `convolve` overrules it call by call.
 _SWITCHES: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, torch.backends.mkldnn.conv)  # type: ignore[attr-defined]
+_CUDNN_SWITCHES: tuple[Any, ...] = (torch.backends.cudnn.conv, torch.backends.cudnn.rnn)  # type: ignore[attr-defined]
 
 
 def full_precision(function: Callable[P, T]) -> Callable[P, T]:
@@ -36,8 +36,13 @@ def _autocast_devices() -> list[str]:
     return [device for device in _AUTOCAST_DEVICES if torch.is_autocast_enabled(device)]
 
 
-def _are_rounded() -> bool:
-    return any(switch.fp32_precision not in ("none", "ieee") for switch in _SWITCHES)
+def _are_rounded(switches: tuple[Any, ...] = _SWITCHES) -> bool:
+    return any(switch.fp32_precision not in ("none", "ieee") for switch in switches)
+
+
+def _cudnn_rounds() -> bool:
+    """It does by default. Until a GPU is in use that does not matter, which saves a CPU the work of switching."""
+    return torch.cuda.is_initialized() and _are_rounded(_CUDNN_SWITCHES)
 
 
 @contextmanager
@@ -59,6 +64,24 @@ def _unrounded() -> Iterator[None]:
                 switch.fp32_precision = setting
 
 
+@contextmanager
+def _cudnn_unrounded() -> Iterator[None]:
+    """cuDNN has its own older switch. Setting that one also resets the two newer ones."""
+    before, older = [switch.fp32_precision for switch in _CUDNN_SWITCHES], True
+    with suppress(RuntimeError):
+        older = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
+    for switch in _CUDNN_SWITCHES:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = older
+        for switch, setting in zip(_CUDNN_SWITCHES, before, strict=True):
+            if switch.fp32_precision != setting:
+                switch.fp32_precision = setting
+
+
 class _Products:
     """The switches belong to the whole process, so they are put back only when the last thread is done."""
 
@@ -66,7 +89,7 @@ class _Products:
         self._lock, self._holders, self._undo = threading.Lock(), 0, ExitStack()
 
     def need_holding(self) -> bool:
-        return _are_rounded() or self._holders > 0
+        return _are_rounded() or _cudnn_rounds() or self._holders > 0
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -74,6 +97,8 @@ class _Products:
             self._holders += 1
             if _are_rounded():
                 self._undo.enter_context(_unrounded())
+            if _cudnn_rounds():
+                self._undo.enter_context(_cudnn_unrounded())
         try:
             yield
         finally:

@@ -43,7 +43,8 @@ def joined(device: torch.device) -> Iterator[torch.device]:
         if device != own_gpu():
             raise UserError("Each process needs a GPU of its own. Use --device cuda, with CUDA_VISIBLE_DEVICES.")
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # PyTorch for Windows has no NCCL. Gloo can sum a GPU's tensors too, only more slowly.
+    dist.init_process_group("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo")
     try:
         yield device
     finally:

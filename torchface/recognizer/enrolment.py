@@ -15,7 +15,6 @@ from torchface.ops.devices import upload
 from torchface.ops.streams import collect
 from torchface.recognizer.inputs import Label, sorted_labels
 from torchface.recognizer.pipeline import Pipeline
-from torchface.recognizer.priors import prior_for
 from torchface.recognizer.provenance import listed
 from torchface.recognizer.subjects import subjects_in
 from torchface.stages.executor import run, transform
@@ -90,8 +89,8 @@ def _add(model: Pipeline, name: Label, column: int, pixels: Tensor, embeddings: 
     is_new = column == len(model.names)
     model.classifier.add(embeddings, column)
     _rename(model, [*model.names, name] if is_new else model.names)
-    scores, prior = run(model.classifier, embeddings), prior_for(model.preprocessor, model.stages)
-    model.calibration.admit(model.features, model.classifier, pixels, scores, column, prior)
+    scores = run(model.classifier, embeddings)
+    model.calibration.admit(model.features, model.classifier, pixels, scores, column, model.prior)
 
     named = _names_for(model, scores).count(name)
     if is_new and not named and model.calibration.state.tails and not force:

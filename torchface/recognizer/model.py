@@ -6,28 +6,28 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import Dataset
 
 from torchface.calibration.calibration import Calibration
 from torchface.calibration.settings import RejectSettings
 from torchface.classifiers.knn import KNN
-from torchface.config import specs
-from torchface.config.schema import Config, load_config
+from torchface.config import building
+from torchface.config.loading import load_config
+from torchface.config.schema import Config
 from torchface.data.images.loading import content_hashes
 from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spread
-from torchface.errors import UserError, some
+from torchface.errors import UserError, notify, some
 from torchface.ops.devices import resolve_device
 from torchface.ops.precision import full_precision
 from torchface.recognizer import enrolment, saving
 from torchface.recognizer.inputs import Label, as_label, as_pictures, sorted_labels, unpack
 from torchface.recognizer.pipeline import Pipeline
-from torchface.recognizer.priors import prior_for
 from torchface.recognizer.provenance import Provenance, listed
 from torchface.recognizer.subjects import subjects_in
 from torchface.stages import executor
-from torchface.stages.classifier import Classifier
 from torchface.stages.feature_set import FeatureSet
+from torchface.stages.wrapping import as_classifier
 
 DEFAULT_REJECT = RejectSettings()
 
@@ -35,26 +35,30 @@ DEFAULT_REJECT = RejectSettings()
 class Recognizer(Pipeline):
     """Names the faces in pictures, and refuses strangers.
 
-    `features` are the stages, or any `nn.Module`s, that turn a face into an embedding. `classifier` compares that with
-    the gallery, and is `KNN()` by default. `image` and `reject` take the settings of those config sections; with
-    `reject=None`, every face gets a name. `people=False` says that the classes are groups, with no strangers.
+    `features` turn a face into an embedding: they are stages, any other `nn.Module`s, or scikit-learn transformers.
+    `classifier` compares that with the gallery. It is `KNN()` by default, and may be a scikit-learn classifier.
+    `image` and `reject` take the settings of those config sections; with `reject=None`, every face gets a name.
+    `people=False` says that the classes are groups, with no strangers. `seed` seeds the global random generators
+    while a stage of your own is fitted.
     """
 
     def __init__(
         self,
-        features: Iterable[nn.Module] = (),
-        classifier: Classifier | None = None,
+        features: Iterable[Any] = (),
+        classifier: Any = None,
         *,
         image: ImageSettings | Mapping[str, Any] | None = None,
         reject: RejectSettings | Mapping[str, Any] | None = DEFAULT_REJECT,
         people: bool = True,
+        seed: int = 0,
     ) -> None:
-        if not isinstance(classifier, Classifier | None):
-            raise UserError("classifier should be a torchface Classifier, such as KNN(). Other modules go in features.")
         preprocessor = Preprocessor(ImageSettings(**dict(image or {})))
         settings = None if reject is None else RejectSettings(**dict(reject))
         calibration = Calibration(settings, people, preprocessor.detector)
-        super().__init__(preprocessor, features, KNN() if classifier is None else classifier, calibration)
+        super().__init__(
+            preprocessor, features, as_classifier(KNN() if classifier is None else classifier), calibration
+        )
+        self.seed = seed
         self.image = preprocessor.settings  # as they were given: `fit` settles the size anew each time
 
     @classmethod
@@ -69,15 +73,13 @@ class Recognizer(Pipeline):
         `overrides` are dotted settings, as `--set` takes them: `{"pca.components": 50}`.
         """
         config = config if isinstance(config, Config) else load_config(config, overrides)
-        return cls.of_stages([specs.build(spec, config.seed) for spec in config.chain], config).to(
-            resolve_device(device)
-        )
+        return cls.of_stages(building.build_chain(config.chain, config.seed), config).to(resolve_device(device))
 
     @classmethod
     def of_stages(cls, stages: Sequence[Any], config: Config) -> Self:
         """These features and their classifier, with the rest of the config's settings."""
         people = config.data.classes == "people"
-        return cls(stages[:-1], stages[-1], image=config.image, reject=config.reject, people=people)
+        return cls(stages[:-1], stages[-1], image=config.image, reject=config.reject, people=people, seed=config.seed)
 
     @full_precision
     def fit(self, images: Any, labels: Iterable[Any] | None = None) -> Self:
@@ -96,7 +98,7 @@ class Recognizer(Pipeline):
         unsized = Preprocessor(self.image, self.preprocessor.detector)
         preprocessor = unsized.sized_for(pictures[index] for index in spread(len(pictures)))
         columns = np.array([column_of[label] for label in given])
-        data, pixels = subjects_in(pictures, columns, preprocessor, self.features, self.device)
+        data, pixels = subjects_in(pictures, columns, preprocessor, self.features, self.device, seed=self.seed)
         if lost := [names[column] for column in np.setdiff1d(columns, data.labels)]:
             raise UserError(f"No photo of {some(lost)} shows one clear face. Add one, or leave them out.")
         return self.fit_faces(data, names, preprocessor, content_hashes(pixels))
@@ -107,7 +109,12 @@ class Recognizer(Pipeline):
         self.preprocessor = preprocessor
         executor.fit(self.stages, data)
         self.classifier.classes = torch.arange(len(names), device=self.device)
-        prior = prior_for(preprocessor, self.stages)
+        prior, settings = self.prior, self.calibration.settings
+        if settings and settings.prior not in (None, "auto") and not prior.measured_with and self.people:
+            notify(
+                f"The stages or the image size are not those that the prior {settings.prior} was measured with, so "
+                "the threshold for strangers comes from the training set alone"
+            )
         self.calibration.fit(self.features, self.classifier, data, names, prior)
         self.names, self.provenance = list(names), Provenance(listed(hashes, torch.from_numpy(data.columns)))
         return self
@@ -144,6 +151,6 @@ class Recognizer(Pipeline):
         saving.save(self, path)
 
     @classmethod
-    def load(cls, path: str | Path, device: str | torch.device = "auto", modules: Iterable[nn.Module] = ()) -> Self:
+    def load(cls, path: str | Path, device: str | torch.device = "auto", modules: Iterable[Any] = ()) -> Self:
         """`path` is a model file or a run folder. A model that holds modules of your own needs them again, in order."""
         return saving.load(cls, path, resolve_device(device), list(modules))

@@ -1,7 +1,7 @@
 """From a picture to a name: detect, embed, compare, decide."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from torchface.calibration.calibration import Calibration
 from torchface.calibration.decision import Match, Verdict, top_two
-from torchface.calibration.estimation import MIN_PEOPLE, blur_strangers
+from torchface.calibration.policy import MIN_PEOPLE
+from torchface.calibration.prior import Prior
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.preprocessor import FaceCrop, Preprocessor
 from torchface.detection.detector import Box
@@ -31,7 +32,7 @@ class Pipeline(nn.Module):
     def __init__(
         self,
         preprocessor: Preprocessor,
-        features: Iterable[nn.Module],
+        features: Iterable[Any],
         classifier: Classifier,
         calibration: Calibration,
     ) -> None:
@@ -42,6 +43,7 @@ class Pipeline(nn.Module):
         self.calibration = calibration  # scores -> a name, or why not
         self.names: list[Label] = []  # by column
         self.provenance = Provenance()
+        self.seed = 0
 
     def identify(self, images: Any) -> list[Match]:
         """A Match for each face, largest first, and one with the reason "no_face" for a picture that has none.
@@ -149,12 +151,13 @@ class Pipeline(nn.Module):
         self._require_features()
         if not 0 < false_accept_rate < 1:
             raise UserError(f"The false-accept rate should lie between 0 and 1; got {false_accept_rate:g}.")
-        if blur_strangers(self.features, people := self.calibration.state.trained_on):
+        people, prior = self.calibration.state.trained_on, self.prior
+        if people and not self.calibration.sources(self.features, self.classifier, people, prior).judges_pairs:
             raise UserError(
                 f"These features were fitted to only {counted(people, 'person', 'people')}, so all others look alike "
                 f"to them. To compare strangers, train on {MIN_PEOPLE} or more, or use the pretrained deep recipe."
             )
-        known = self.calibration.state if self.names else prior_for(self.preprocessor, self.stages)
+        known = self.calibration.state if self.names else prior
         if not (tails := known.pair_tails):
             raise UserError(
                 "This model has no threshold for pairs of faces, as it was not calibrated for them. Train it again on "
@@ -201,6 +204,16 @@ class Pipeline(nn.Module):
     def stages(self) -> Chain:
         """The features and then the classifier."""
         return Chain([*self.features, self.classifier])
+
+    @property
+    def prior(self) -> Prior:
+        """How strangers were measured to score with its recipe, if they were."""
+        return prior_for(self.preprocessor, self.stages, self.calibration.settings)
+
+    def train(self, mode: bool = True) -> Self:
+        """This changes no stage's mode. A recognizer's stages are in training mode only while they are fitted."""
+        self.training = mode
+        return self
 
     def __repr__(self) -> str:
         fitted = f", {counted(len(self.names), 'name')}" if self.names else ""

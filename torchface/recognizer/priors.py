@@ -1,44 +1,45 @@
-"""How strangers score under the shipped recipes. A prior says nothing of any other recipe, so none is used there."""
+"""Whether a prior holds for a model. It says nothing of any recipe but the one that it was measured with."""
 
-import hashlib
-import json
 import math
+from typing import Any
 
-from torchface.calibration.prior import Prior
-from torchface.calibration.tail import ImpostorTail
-from torchface.config import specs
+from torchface.calibration.prior import Prior, Recipe
+from torchface.calibration.settings import RejectSettings
+from torchface.calibration.shipped_priors import PRIORS
+from torchface.config.building import describe_chain
 from torchface.data.images.preprocessor import Preprocessor
+from torchface.detection.registry import DETECTORS
 from torchface.stages.chain import Chain
 
-
-def _normal(center: float, deviation: float, gallery: int = 1) -> ImpostorTail:
-    return ImpostorTail(source="prior", center=center, deviation=deviation, gallery=gallery)
-
-
-# Features that are fitted to one person have nobody to contrast them with, so every face is somewhat like them.
-# Over the strangers of 60 such models, on five face sets.
-_LONE = _normal(0.102, 0.087)
-# Over 940,000 pairs of the LFW people whose names start with A to F.
-_SFACE = _normal(0.089, 0.09)
-# A household shares a camera, and often genes, as those strangers do not. This holds however few its people are.
-_SFACE_HOUSEHOLD = _normal(0.21, 0.09, gallery=1_000_000)
-
-# By `recipe_fingerprint`. The benchmarks check them, and a recipe that is changed must be measured again.
-PRIORS = {
-    "3c42650d2f3f": Prior([_normal(0, 0.044)], lone_tails=[_LONE], settled_at=50),  # robust
-    "46e192136f06": Prior([_normal(0, 0.032)], lone_tails=[_LONE]),  # photos
-    "8d2156b09a4e": Prior([_normal(0, 0.044)], lone_tails=[_LONE]),  # fused
-    "9b2672da8577": Prior([_SFACE, _SFACE_HOUSEHOLD], pair_tails=[_SFACE]),  # deep
-}
+# Faces keep their own proportions, so rounding leaves their size a little off the one that was asked for.
+SIDE_TOLERANCE = 0.05
 
 
-def recipe_fingerprint(preprocessor: Preprocessor, stages: Chain) -> str:
-    """A digest of all that shapes a model's scores: its detector, its faces' rough size, and its stages' settings."""
+def prior_for(preprocessor: Preprocessor, stages: Chain, settings: RejectSettings | None) -> Prior:
+    """The prior that `settings` names, or with "auto" any shipped one, if it was measured with this very recipe."""
+    name = settings.prior if settings else "auto"
     channels, height, width = preprocessor.shape
-    faces = [type(preprocessor.detector).__name__, channels, round(math.sqrt(height * width) / 5)]
-    described, _ = specs.describe_chain(stages, defaults=False)
-    return hashlib.sha256(json.dumps([faces, described], sort_keys=True).encode()).hexdigest()[:12]
+    detector = next((kind for kind, cls in DETECTORS.items() if type(preprocessor.detector) is cls), None)
+    recipe = Recipe(detector, channels, math.sqrt(height * width), describe_chain(stages)[0])
+    allowed = (prior for prior_name, prior in PRIORS.items() if name in (prior_name, "auto"))
+    return next((prior for prior in allowed if prior.measured_with and _is_same(prior.measured_with, recipe)), Prior())
 
 
-def prior_for(preprocessor: Preprocessor, stages: Chain) -> Prior:
-    return PRIORS.get(recipe_fingerprint(preprocessor, stages), Prior())
+def _is_same(measured: Recipe, recipe: Recipe) -> bool:
+    return (
+        (measured.detector, measured.channels) == (recipe.detector, recipe.channels)
+        and abs(recipe.side / measured.side - 1) <= SIDE_TOLERANCE
+        and _without_branch_names(measured.stages) == _without_branch_names(recipe.stages)
+    )
+
+
+def _without_branch_names(chain: Any) -> list[Any]:
+    """Neither the names of branches nor their order changes a score, so they are sorted by the stages in them."""
+
+    def anonymous(spec: dict[str, Any]) -> Any:
+        if "branches" not in spec:
+            return spec
+        branches = map(_without_branch_names, spec["branches"].values())
+        return sorted(branches, key=lambda branch: [next(iter(s)) if isinstance(s, dict) else "" for s in branch])
+
+    return list(map(anonymous, chain))

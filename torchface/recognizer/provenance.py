@@ -6,6 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# In place of a column, for the test images of people whom the model was not trained on.
+STRANGER = -1  # they were held out on purpose, and should get no name
+UNTRAINED = -2  # the split gave them no training image, so their test images count as wrong
+
 
 def no_images() -> Tensor:
     return torch.empty((0, 2), dtype=torch.int64)
@@ -25,8 +29,12 @@ class Provenance:
     test_source: dict[str, Any] = field(default_factory=dict)
 
     def remove(self, column: int) -> None:
+        their_hashes = self.trained[self.trained[:, 1] == column, 0]
+
         def without(images: Tensor) -> Tensor:
-            hashes, columns = images[images[:, 1] != column].T
+            # Someone who was tested as a stranger may have been enrolled since, with the same photos.
+            is_theirs = (images[:, 1] == column) | ((images[:, 1] < 0) & torch.isin(images[:, 0], their_hashes))
+            hashes, columns = images[~is_theirs].T
             return listed(hashes, columns - (columns > column).long())
 
         self.trained, self.tested = without(self.trained), without(self.tested)

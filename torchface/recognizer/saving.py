@@ -1,10 +1,9 @@
 """A recognizer as tensors and plain settings, and back."""
 
-import copy
 import json
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,16 +11,21 @@ import torch
 from torch import Tensor, nn
 
 from torchface.calibration.calibration import CalibrationState
-from torchface.config import plugins, specs, yaml_text
+from torchface.config import building, plugins, specs, yaml_text
+from torchface.config.paths import without_folders
 from torchface.config.plugins import OWN_MODULE
 from torchface.config.registry import STAGES
-from torchface.config.schema import without_folders
 from torchface.config.specs import Spec
-from torchface.errors import TooLargeError, UserError, notify, some
+from torchface.errors import MissingExtraError, TooLargeError, UserError, notify, some
 from torchface.model_file import own_state, storage
 from torchface.recognizer.inputs import as_label
 from torchface.recognizer.pipeline import Pipeline
 from torchface.recognizer.provenance import Provenance
+from torchface.stages import executor
+from torchface.stages.copying import copy_of
+from torchface.stages.estimators import EstimatorClassifier, EstimatorFeature, EstimatorStage
+from torchface.stages.stage import Stage
+from torchface.stages.wrapping import Frozen, as_classifier, as_stage
 
 Model = TypeVar("Model", bound=Pipeline)
 
@@ -30,15 +34,20 @@ PROBE_SCORES = "probe_scores"
 DEVICE_TOLERANCE = 0.01  # as a share of the largest score
 
 
+class UnsavableError(UserError):
+    """A stage of the user's holds something that a model file cannot."""
+
+
 def save(model: Pipeline, path: str | Path) -> None:
     """A model with stages of the user's is first read back, and refused if it would not come back the same."""
-    chain, modules = specs.describe_chain(model.stages)
+    chain, given = building.describe_chain(model.stages)
     settings: dict[str, Any] = {
         "features": chain[:-1],
         "classifier": chain[-1],
         "image": model.preprocessor.settings.model_dump(),
         "reject": model.calibration.settings and model.calibration.settings.model_dump(),
         "people": model.people,
+        "seed": model.seed,
         "names": model.names,
         "calibration": model.calibration.state.model_dump(),
         # A model is passed on, and a whole path would tell its owner's name.
@@ -46,50 +55,74 @@ def save(model: Pipeline, path: str | Path) -> None:
     }
     hashes = {"provenance.trained": model.provenance.trained, "provenance.tested": model.provenance.tested}
     tensors = model.state_dict() | hashes
-    if own := _own_stages(chain):
-        settings["own_state"], unsaved = own_state.gather(model, tensors)
-        tensors[PROBE_SCORES] = _probe_scores(model)
-        # Modules without a name cannot be made anew, so it is only on loading that their scores are compared.
-        if len(own) > len(modules) and (problem := _trial_load(model, tensors, settings, modules)):
-            cause = f" A model file cannot hold {some(unsaved)}." if unsaved else ""
-            raise UserError(
-                f"The model was not saved, as {some(map(_title, own))} would not load as it is now ({problem}).{cause} "
-                "Keep what fit learns in tensors, arrays and plain values, make any layers in __init__, and "
-                "let forward give the same answer each time."
-            )
+    if users_specs := _users_specs(chain):
+        _add_users_state(model, users_specs, list(given.values()), tensors, settings)
     storage.write(path, tensors, settings)
 
 
-def _trial_load(
-    model: Pipeline, tensors: dict[str, Tensor], settings: dict[str, Any], modules: list[nn.Module]
-) -> str | None:
-    """What would go wrong on loading this, if anything."""
+def _add_users_state(
+    model: Pipeline, users_specs: list[Spec], stages: list[Stage], tensors: dict[str, Tensor], settings: dict[str, Any]
+) -> None:
+    """Adds what the user's `stages` hold to `tensors` and `settings`, and checks that it can be read back."""
+    for spec, stage in zip(users_specs, stages, strict=True):
+        if OWN_MODULE in spec and isinstance(stage, EstimatorStage):
+            spec[OWN_MODULE]["is_estimator"] = True
     try:
-        twin = _rebuild(type(model), tensors, json.loads(json.dumps(settings)), model.device, copy.deepcopy(modules))
-        return None if _scores_as_saved(twin, tensors, tolerance=1e-5) else "it would give other scores"
+        settings["own_state"], unsaved = own_state.gather(model, tensors)
+    except MissingExtraError as error:
+        raise UnsavableError(f"The model was not saved. {error}") from None
+    settings["given_tensors"] = [
+        f"{path}.{name}"
+        for path, stage in model.named_modules()
+        if stage in stages and stage.starting_state
+        for name in stage.starting_state.untouched(stage)
+    ]
+    tensors[PROBE_SCORES] = _probe_scores(model)
+    # A module without a name cannot be made anew, so it is only on loading that its scores are compared.
+    if all(OWN_MODULE in spec and not spec[OWN_MODULE].get("is_estimator") for spec in users_specs):
+        return
+    unnamed = [copy_of(stage) for spec, stage in zip(users_specs, stages, strict=True) if OWN_MODULE in spec]
+    if problem := _trial_load(model, tensors, settings, unnamed):
+        cause = f" A model file cannot hold {some(unsaved)}." if unsaved else ""
+        raise UnsavableError(
+            f"The model was not saved, as {some(map(_title, users_specs))} would not load as it is now ({problem})."
+            f"{cause} Keep what fit learns in tensors, arrays, layers and plain values, and let forward give the same "
+            "answer each time."
+        )
+
+
+def _trial_load(model: Pipeline, tensors: dict[str, Tensor], settings: dict[str, Any], unnamed: list[Stage]) -> str:
+    """What would go wrong on loading this, if anything."""
+    for stage in unnamed:
+        if isinstance(stage, EstimatorStage):
+            stage.estimator_ = None  # only the file is to bring it back
+    try:
+        loaded = _rebuild(type(model), tensors, json.loads(json.dumps(settings)), model.device, unnamed, True)
+        return "" if _scores_as_saved(loaded, tensors, tolerance=1e-5) else "it would give other scores"
     except Exception as error:  # the user's code may raise anything
         return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
-def load(cls: Callable[..., Model], path: str | Path, device: torch.device, modules: list[nn.Module]) -> Model:
+def load(cls: Callable[..., Model], path: str | Path, device: torch.device, modules: list[Any]) -> Model:
     path = storage.locate(path)
     tensors, settings = storage.read(path)
     try:
-        own = _own_stages([*settings["features"], settings["classifier"]])
-        titles = list(map(_title, own))
+        users_specs = _users_specs([*settings["features"], settings["classifier"]])
+        titles = list(map(_title, users_specs))
     except Exception:
         raise storage.damaged(path) from None
-    _supply(own, modules)
+    code_is_given = bool(modules) or any(OWN_MODULE not in spec for spec in users_specs)
+    unnamed = _supply(users_specs, modules, settings["classifier"])
     try:
-        model = _rebuild(cls, tensors, settings, device, modules)
-    except TooLargeError as error:
-        raise UserError(f"{path} cannot be used: {error}") from None
-    except torch.OutOfMemoryError:
+        model = _rebuild(cls, tensors, settings, device, unnamed, code_is_given)
+    except (torch.OutOfMemoryError, MissingExtraError):
         raise
     except Exception as error:  # wrong settings or shapes raise all kinds
-        if own:
+        if code_is_given and not isinstance(error, TooLargeError):
             given = "modules given" if modules else "stages registered"
             raise UserError(f"The {given} do not fit the saved ones ({some(titles)}): {error}") from None
+        if titles or isinstance(error, TooLargeError):
+            raise UserError(f"{path} cannot be used: {error}") from None
         raise storage.damaged(path) from error
     if not _scores_as_saved(model, tensors):
         notify(f"The model does not score as it did when it was saved. Has the code of {some(titles)} changed since?")
@@ -97,7 +130,7 @@ def load(cls: Callable[..., Model], path: str | Path, device: torch.device, modu
     return model
 
 
-def _own_stages(chain: list[Spec]) -> list[Spec]:
+def _users_specs(chain: list[Spec]) -> list[Spec]:
     """The very specs, those in branches too, of the stages that are not built in."""
     return [spec for spec in specs.leaves(chain) if spec.keys().isdisjoint(STAGES)]
 
@@ -107,23 +140,37 @@ def _title(spec: Spec) -> str:
     return settings["type"] if kind == OWN_MODULE else kind
 
 
-def _supply(own: list[Spec], modules: list[nn.Module]) -> None:
-    """Makes sure that there is code for each of the user's stages. `modules` may stand in for all of them."""
-    if len(modules) == len(own):
-        for index, spec in enumerate(own):
+def _supply(users_specs: list[Spec], modules: list[Any], classifier: Spec) -> list[Stage]:
+    """The stages for the specs that have no name, after making sure that there is code for all the others.
+
+    `modules` may stand in for all of the user's stages, and the specs are then changed to say so.
+    """
+    if len(modules) == len(users_specs):
+        for index, spec in enumerate(users_specs):
             spec.clear()
             spec[OWN_MODULE] = {"index": index}
-        return
-    if missing := [kind for spec in own for kind in spec if kind != OWN_MODULE and not plugins.stage_class(kind)]:
+    kinds = (kind for spec in users_specs for kind in spec if kind != OWN_MODULE)
+    if missing := [kind for kind in kinds if not plugins.stage_class(kind)]:
         raise UserError(
             f"This model needs {some(dict.fromkeys(missing))}, whose code is not saved in it. "
             f"To supply it, {plugins.how_to_supply(missing[0])}"
         )
-    if len(needed := [_title(spec) for spec in own if OWN_MODULE in spec]) != len(modules):
+    unnamed = [spec for spec in users_specs if OWN_MODULE in spec]
+    if not modules and all(spec[OWN_MODULE].get("is_estimator") for spec in unnamed):  # the file holds them whole
+        return [EstimatorClassifier(None) if spec is classifier else EstimatorFeature(None) for spec in unnamed]
+    if len(unnamed) != len(modules):
         raise UserError(
-            f"This model holds {len(needed)} modules of your own ({some(needed) or 'none'}), whose code is not "
-            "saved. Pass just those, in Python: Recognizer.load(path, modules=[...])."
+            f"This model holds {len(unnamed)} modules of your own ({some(map(_title, unnamed)) or 'none'}), whose "
+            "code is not saved. Pass just those, in Python: Recognizer.load(path, modules=[...])."
         )
+    return [_as_saved(module, spec is classifier) for module, spec in zip(modules, unnamed, strict=True)]
+
+
+def _as_saved(module: Any, is_classifier: bool) -> Stage:
+    if is_classifier:
+        return as_classifier(module)
+    # `as_stage` refuses a plain module that has a `fit`, but a saved one is known to have been frozen.
+    return Frozen(module) if isinstance(module, nn.Module) and not isinstance(module, Stage) else as_stage(module)
 
 
 @torch.no_grad()
@@ -132,21 +179,27 @@ def _rebuild(
     tensors: dict[str, Tensor],
     settings: dict[str, Any],
     device: torch.device,
-    modules: list[nn.Module],
+    unnamed: list[Stage],
+    code_is_given: bool,
 ) -> Model:
-    *features, classifier = (
-        specs.build(spec, modules=modules) for spec in [*settings["features"], settings["classifier"]]
-    )
-    model = cls(
-        features, classifier, image=settings["image"], reject=settings["reject"], people=bool(settings["people"])
-    )
+    seed = int(settings.get("seed", 0))
+    chain = [*settings["features"], settings["classifier"]]
+    *features, classifier = building.build_chain(chain, seed, dict(enumerate(unnamed)))
+    image, reject, people = settings["image"], settings["reject"], bool(settings["people"])
+    model = cls(features, classifier, image=image, reject=reject, people=people, seed=seed)
     model.names = [as_label(name) for name in settings["names"]]
     model.calibration.state = CalibrationState(**settings["calibration"])
     state = {name: tensor for name, tensor in tensors.items() if name != PROBE_SCORES}
     trained, tested = (state.pop(f"provenance.{name}").view(-1, 2) for name in ("trained", "tested"))
     model.provenance = Provenance(trained, tested, dict(settings["test_source"]))
-    own_state.restore(model, settings.get("own_state", {}), state, device)
-    model.load_state_dict(state)
+    with ExitStack() as stack:
+        # Loading counts as a fit. A later fit starts from the constructor's state and the tensors that were given.
+        _set_tensors(model, {name: state[name] for name in settings.get("given_tensors", ()) if name in state})
+        for stage in executor.parts(model.stages):
+            if executor.learns(stage) and not (stage.is_built_in or isinstance(stage, EstimatorStage)):
+                stack.enter_context(executor.being_fitted(stage))
+        own_state.restore(model, settings.get("own_state", {}), state, device, code_is_given)
+        model.load_state_dict(state)
     face = _probes(model.to(device))[:1]
     model.calibration.are_faces(face)
     scores = model(face)
@@ -155,6 +208,17 @@ def _rebuild(
     if not set(model.calibration.state.allowances) <= set(range(len(model.names))):
         raise ValueError("someone is enrolled who has no name")
     return model
+
+
+def _set_tensors(model: Pipeline, tensors: dict[str, Tensor]) -> None:
+    """Puts copies of the tensors in their places, where the constructors have made such places."""
+    layers = dict(model.named_modules())
+    for key, tensor in tensors.items():
+        path, _, name = key.rpartition(".")
+        if isinstance(present := getattr(layers.get(path), name, ()), nn.Parameter):
+            present.data = tensor.clone()
+        elif isinstance(present, Tensor | None):
+            setattr(layers[path], name, tensor.clone())
 
 
 def _probes(model: Pipeline) -> Tensor:

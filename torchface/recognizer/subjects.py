@@ -33,16 +33,17 @@ def subjects_in(
     features: Chain,
     device: torch.device,
     fitted: bool = False,
+    seed: int = 0,
 ) -> tuple[FeatureSet, Tensor]:
     """The subject of each of a caller's pictures that clearly has one, and those faces' pixels."""
     if (pixels := preprocessor.ready(pictures)) is not None:
-        return FeatureSet.of(upload(pixels, device), labels, device), pixels
+        return FeatureSet.of(upload(pixels, device), labels, device, seed), pixels
     batch = load_faces(pictures, preprocessor)
     require_readable(pictures, batch.damage)
     if faceless := np.flatnonzero(batch.status == DetectionStatus.NONE).tolist():
         notify("These photos are left out, as no face was found in them", (picture_name(pictures, i) for i in faceless))
     pixels, photos = _all_faces(batch)
-    data = FeatureSet.of(upload(pixels, device), labels[photos], device)
+    data = FeatureSet.of(upload(pixels, device), labels[photos], device, seed)
     if not preprocessor.detector or not len(data):
         return data, pixels
     chosen = choose_subjects(data, photos, batch.status, features, lambda photo: picture_name(pictures, photo), fitted)

@@ -9,12 +9,12 @@ from torchface.config.comparison import METHOD_SECTIONS, PROTOCOL_SECTIONS
 from torchface.config.schema import Config
 from torchface.data.sets.settings import DEMO
 from torchface.experiment.comparison import Comparison
+from torchface.outputs.folders import OutputFolder
 from torchface.report import comparison_tables as tables
 from torchface.report import dashboard
 from torchface.report.canvas import RenderedFigure, legible, render, styled, told_apart, write_figures
 from torchface.report.csv_files import write_csv
 from torchface.report.grid_table import page_runs
-from torchface.report.output_folder import staged
 from torchface.report.page import write_html
 from torchface.report.score_figures import match_curves
 from torchface.report.summary import config_values
@@ -28,6 +28,11 @@ def write_comparison(comparison: Comparison, folder: str | Path, overwrite: bool
 
     A folder that is not empty needs `overwrite`.
     """
+    write_comparison_to(comparison, OutputFolder(Path(folder), "compare", overwrite))
+
+
+def write_comparison_to(comparison: Comparison, output: OutputFolder) -> None:
+    output.inputs = [path for config in comparison.config.protocols.values() for path in config.input_paths()]
     with styled([*comparison.methods, *comparison.protocols]):
         pictures = {name: list(_figures(comparison, name)) for name in comparison.protocols}
     every_picture = [picture for own in pictures.values() for picture in own]
@@ -36,7 +41,7 @@ def write_comparison(comparison: Comparison, folder: str | Path, overwrite: bool
         "table.tex": tables.latex_table(comparison),
         "config.yaml": _config_text(comparison, portable=False),
     }
-    with staged(Path(folder), overwrite) as staging:
+    with output.staged() as staging:
         write_csv(staging / "results.csv", ["protocol", "method", "split", "accuracy", "reason"], _results(comparison))
         for name, text in texts.items():
             (staging / name).write_text(text, "utf-8")

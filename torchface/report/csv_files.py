@@ -1,6 +1,7 @@
 """CSV files that a spreadsheet opens safely."""
 
 import csv
+import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,13 @@ from typing import Any
 from torchface.text import spreadsheet_text
 
 
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    writer = csv.writer(text := io.StringIO(newline=""))
+    writer.writerow(map(spreadsheet_text, header))
+    writer.writerows([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return text.getvalue().encode()
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(spreadsheet_text, header))
-        writer.writerows([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    """For a file in a folder that is being staged."""
+    path.write_bytes(csv_bytes(header, rows))

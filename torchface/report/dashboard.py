@@ -15,8 +15,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
-from torchface.config import specs
-from torchface.config.schema import without_folders
+from torchface.config import building, specs
+from torchface.config.paths import without_folders
 from torchface.errors import note_sentence
 from torchface.experiment.result import Result
 from torchface.report import summary
@@ -116,7 +116,7 @@ def _run_settings(result: Result) -> dict[str, Any]:
         "reject": model.calibration.settings and model.calibration.settings.model_dump(),
         "distort": result.distortion.model_dump(),
     }
-    chain = without_folders("", specs.describe_chain(model.stages)[0])
+    chain = without_folders("", building.describe_chain(model.stages)[0])
     return dotted_settings(sections, chain) | {"data": result.data_name, "recipe": summary.recipe(result)}
 
 

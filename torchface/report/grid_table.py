@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from torchface.config.schema import without_folders
+from torchface.config.paths import without_folders
 from torchface.config.specs import summary
 from torchface.errors import some
 from torchface.experiment.result import Grid

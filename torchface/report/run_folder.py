@@ -1,10 +1,15 @@
 """All the files of a run or an evaluation."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
+from torchface.errors import UserError, notify, some
 from torchface.experiment.result import Result
 from torchface.model_file import storage
+from torchface.outputs.files import locked
+from torchface.outputs.folders import OutputFolder
+from torchface.recognizer.saving import UnsavableError
 from torchface.report import summary
 from torchface.report.canvas import RenderedFigure, styled, write_figures
 from torchface.report.dashboard import write_dashboard
@@ -12,7 +17,6 @@ from torchface.report.face_figures import face_figures
 from torchface.report.feature_figures import feature_figures
 from torchface.report.grid_figures import grid_figures
 from torchface.report.grid_table import GridTable
-from torchface.report.output_folder import staged
 from torchface.report.page import write_html
 from torchface.report.result_files import write_numbers
 from torchface.report.score_figures import score_figures
@@ -34,20 +38,63 @@ def draw(result: Result) -> list[RenderedFigure]:
         ]
 
 
+class ModelAtStakeError(UserError):
+    """A run has no model that can be saved, so writing it would delete a model and leave none in its place."""
+
+
+@dataclass
+class TrainingFolder(OutputFolder):
+    """The folder of `train`. Its model may have had people enrolled since, and only `discard_enrolled` drops them."""
+
+    discard_enrolled: bool = False
+
+    changing_files = (storage.FILE_NAME,)
+
+    def check(self) -> None:
+        super().check()
+        if self.path and not self.discard_enrolled and (names := storage.enrolled_names(self.path)):
+            raise UserError(
+                f"The model in {self.path} has faces that were enrolled after training, and would be lost: those of "
+                f"{some(names, 20)}. Give another folder, or add --discard-enrolled."
+            )
+
+    def move_in(self, staging: Path, out: Path) -> None:
+        with locked(out / storage.FILE_NAME):  # `enroll` and `forget` wait meanwhile
+            if (out / storage.FILE_NAME).exists() and not (staging / storage.FILE_NAME).exists():
+                raise ModelAtStakeError(f"{out} holds a model, and this run has none to replace it with.")
+            super().move_in(staging, out)
+
+
 def write_run(result: Result, folder: str | Path, overwrite: bool = False, discard_enrolled: bool = False) -> None:
     """Writes a result's run folder: the model, its config, metrics, figures, report and TensorBoard events.
 
     A folder that is not empty needs `overwrite`. One whose model has had people enrolled needs `discard_enrolled` too.
+    If a stage of your own cannot be saved, everything else is written, and a warning says why.
     """
-    pictures = draw(result)
-    with staged(Path(folder), overwrite, discard_enrolled or not result.config) as staging:
+    if result.config:
+        write_run_to(result, TrainingFolder(Path(folder), "train", overwrite, discard_enrolled=discard_enrolled))
+    else:
+        write_run_to(result, OutputFolder(Path(folder), "evaluate", overwrite))
+
+
+def write_run_to(result: Result, output: OutputFolder) -> None:
+    output.inputs, pictures = result.inputs, draw(result)
+    with output.staged() as staging:
         if config := summary.config_text(result):
-            result.model.save(staging / storage.FILE_NAME)
+            _save_model(result, staging)
             (staging / "config.yaml").write_text(config, "utf-8")
         write_numbers(staging, result)
         write_figures(staging, pictures)
         _write_page(staging / "report.html", result, pictures)
         write_dashboard(staging, result, pictures)
+
+
+def _save_model(result: Result, folder: Path) -> None:
+    try:
+        result.model.save(folder / storage.FILE_NAME)
+    except UnsavableError as error:  # the results may have taken hours, and are worth having without the model
+        result.notes[sentence := str(error).rstrip(".")] = []
+        notify(sentence)
 
 
 def _write_page(path: Path, result: Result, pictures: list[RenderedFigure]) -> None:

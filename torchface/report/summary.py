@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from torchface.config import specs, yaml_text
-from torchface.config.schema import Config, without_folders
+from torchface.config import building, specs, yaml_text
+from torchface.config.paths import without_folders
+from torchface.config.schema import Config
 from torchface.errors import counted, some
 from torchface.experiment.result import Result
 from torchface.report.wording import distortion_words, method_words, split_words
@@ -17,7 +18,7 @@ def recipe(result: Result) -> str:
         ((kind, settings),) = spec.items()
         return " + ".join(settings) if kind == "branches" else settings["type"] if kind == specs.OWN_MODULE else kind
 
-    return " → ".join(map(name, specs.describe_chain(result.model.stages)[0]))
+    return " → ".join(map(name, building.describe_chain(result.model.stages)[0]))
 
 
 def data_sentence(result: Result) -> str:

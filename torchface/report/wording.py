@@ -1,7 +1,7 @@
 """A config's method, split and distortion in words."""
 
-from torchface.config import specs
-from torchface.config.schema import without_folders
+from torchface.config import building, specs
+from torchface.config.paths import without_folders
 from torchface.data.images.distortion import Distortion
 from torchface.data.splits.protocols import SplitSettings
 from torchface.errors import counted, some
@@ -44,7 +44,7 @@ def method_words(stages: Chain) -> str:
             return settings["type"]
         return STAGE_WORDS.get(kind, kind) + (f" with {specs.summary(settings)}" if settings else "")
 
-    *features, classifier = map(words, without_folders("", specs.describe_chain(stages, defaults=False)[0]))
+    *features, classifier = map(words, without_folders("", building.describe_chain(stages, defaults=False)[0]))
     return f"{', then '.join(features) or 'the raw pixels'}, classified by {classifier}"
 
 

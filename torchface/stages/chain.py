@@ -1,59 +1,34 @@
 """Stages in sequence, and side by side."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from torchface.ops.devices import rows_per_tile
+from torchface.errors import UserError
 from torchface.settings import SettingError
 from torchface.stages.executor import Composite, Step, run
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.inputs import to_float
 from torchface.stages.stage import Stage, shortened
-
-
-class Frozen(Stage):
-    """Any other nn.Module as a stage: it learns nothing, and runs in eval mode."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def rows_at_once(self, x: Tensor) -> int:
-        # Networks are efficient from a few dozen images up, however large each is.
-        return max(32, rows_per_tile(4 * x.shape[1:].numel(), x.device))
-
-    def forward(self, x: Tensor) -> Tensor:
-        modes = [(part, part.training) for part in self.module.modules()]
-        try:
-            with torch.no_grad():
-                # A copy, as the module may work in place, and training rows are used again.
-                return self.module.eval()(x.clone())
-        finally:
-            for part, training in modes:
-                part.training = training
-
-    def __repr__(self) -> str:
-        return shortened(self.module)
-
-
-def as_stage(module: nn.Module) -> Stage:
-    return module if isinstance(module, Stage) else Frozen(module)
+from torchface.stages.wrapping import as_stage
 
 
 class Chain(Composite):
     """Stages in sequence. It takes (N, C, H, W) images as uint8 or as floats in 0-1, and is indexed like a list."""
 
-    def __init__(self, stages: Iterable[nn.Module] = ()) -> None:
+    def __init__(self, stages: Iterable[Any] = ()) -> None:
         super().__init__()
+        if isinstance(stages, str) or not isinstance(stages, Iterable):
+            raise UserError(f"Stages should be given in a list, as in [{shortened(stages)}].")
         for index, module in enumerate(stages):
             setattr(self, str(index), module)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Whatever is put in a chain, also by `set_submodule`, becomes a stage."""
-        super().__setattr__(name, as_stage(value) if isinstance(value, nn.Module) else value)
+        super().__setattr__(name, as_stage(value) if name.isdecimal() else value)
 
     def __iter__(self) -> Iterator[Stage]:
         return cast(Iterator[Stage], iter(self._modules.values()))
@@ -87,7 +62,7 @@ class Branches(Composite):
     For example, `Branches(edges=[Gabor()], tones=[Tones()])`. Copies that are made within a branch stay there.
     """
 
-    def __init__(self, /, **chains: Iterable[nn.Module]) -> None:
+    def __init__(self, /, **chains: Iterable[Any]) -> None:
         super().__init__()
         if not chains:
             raise SettingError("branches is empty. Give it named lists of stages.")
@@ -103,7 +78,9 @@ class Branches(Composite):
         return _joined([chain(x) for chain in self.settings.values()])
 
     def route(self, step: Step, data: FeatureSet) -> FeatureSet:
-        return data.replaced_by([step(chain, data) for chain in self.settings.values()], _joined)
+        # With one seed, two branches of the same random stage would be identical.
+        inputs = [replace(data, seed=hash((data.seed, index)) % 2**62) for index in range(len(self.branch_names))]
+        return data.replaced_by(list(map(step, self.settings.values(), inputs)), _joined)
 
     def rebuilt(self, change: Callable[[Stage], Stage]) -> Self:
         return type(self)(**{name: map(change, chain) for name, chain in self.settings.items()})

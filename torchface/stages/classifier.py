@@ -1,7 +1,7 @@
 """The base of every classifier."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 import torch.nn.functional as F
@@ -22,6 +22,19 @@ class Classifier(Stage):
 
     classes: Tensor  # the label that each column of scores stands for
     metric = "cosine"  # by which two embeddings are compared: or "euclidean", or "manhattan"
+
+    # A trait for calibration. True says that a score is a likeness to stored templates, and so falls as a face moves
+    # away from them. A network's outputs can rise instead, so its threshold is also tried on such distant faces.
+    matches_templates: ClassVar[bool] = False
+    # Whether `fit_together` is much faster than separate fits on different data, as for a stack of networks.
+    trains_in_stacks: ClassVar[bool] = False
+
+    _shortcuts: ClassVar[dict[str, tuple[str, ...]]] = Stage._shortcuts | {
+        "trains_in_stacks": ("fit",),
+        "folds_at_once": ("fit",),
+        "best_columns": ("forward",),
+        "best_columns_together": ("fit", "forward", "best_columns"),
+    }
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,7 +58,8 @@ class Classifier(Stage):
 
     def best_columns(self, x: Any) -> Tensor:
         """The (N,) columns with the highest score. Override it if they can be had without every score."""
-        return map_rows(lambda batch: self(batch).argmax(1), x := as_tensor(x, self.device), self.rows_at_once(x))
+        x = as_tensor(x, self.device)
+        return map_rows(lambda batch: self.checked_forward(batch).argmax(1), x, self.rows_at_once(x))
 
     def predict(self, x: Any) -> Tensor:
         """The label with the highest score, for each row: (N, D) -> (N,)."""
@@ -75,11 +89,6 @@ class Classifier(Stage):
     def convention(self) -> str | None:
         """A rule that other programs may not share, for the caption of a grid."""
         return None
-
-    @property
-    def matches_templates(self) -> bool:
-        """Whether a score is a likeness to stored templates, so that it can take in more."""
-        return type(self).add is not Classifier.add
 
     def add(self, x: Tensor, column: int) -> None:
         """Takes in more (N, D) templates of a class, or of a new one if `column` is one past the last."""

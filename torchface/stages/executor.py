@@ -1,6 +1,15 @@
-"""Driving stages: in batches, on floats, and through folds. Stages themselves know nothing of these."""
+"""Driving stages: in batches, on floats, and through folds. Stages themselves know nothing of these.
 
-from collections.abc import Callable, Sequence
+Every fit goes through `fit_together` here, and every other call through `Stage.checked_forward`. Between them they
+keep the contract with a user's stage, which behaves as it would in plain PyTorch:
+
+- Each fit starts from the stage as it was given, with its weights and with its layers in the modes that they had.
+- During a fit, gradients are on and the global random generators are seeded. The caller's are put back afterwards.
+- At all other times it is in eval mode.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -8,10 +17,12 @@ import torch
 from torch import Tensor
 
 from torchface.errors import UserError, attempt
+from torchface.ops.randomness import seeded
 from torchface.ops.streams import Rows, held_if_small, map_batches, map_rows
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.inputs import as_tensor, to_float, training_labels
 from torchface.stages.stage import Augmentation, Stage
+from torchface.stages.starting_state import StartingState
 
 Step = Callable[[Stage, FeatureSet], FeatureSet]
 AnyStage = TypeVar("AnyStage", bound=Stage)
@@ -45,16 +56,19 @@ def learns(stage: Stage) -> bool:
 
 def learns_anything(stage: Stage) -> bool:
     """Whether it, or a part of it, learns."""
-    return any(map(learns, _parts(stage)))
+    return any(map(learns, parts(stage)))
 
 
 def depends_on_people(stage: Stage) -> bool:
     """Whether it, or a part of it, learns something of who is in the training set."""
-    return any(learns(part) and part.refit_in_folds for part in _parts(stage))
+    return any(learns(part) and part.refit_in_folds for part in parts(stage))
 
 
-def _parts(stage: Stage) -> list[Stage]:
-    return [part for part in stage.modules() if isinstance(part, Stage) and not isinstance(part, Composite)]
+def parts(stage: Stage) -> list[Stage]:
+    """The single stages that a Composite is made of, at any depth. Any other stage is its own only part."""
+    if not isinstance(stage, Composite):
+        return [stage]
+    return [part for child in stage.children() if isinstance(child, Stage) for part in parts(child)]
 
 
 def run(stage: Stage, x: Tensor) -> Tensor:
@@ -63,7 +77,7 @@ def run(stage: Stage, x: Tensor) -> Tensor:
         return stage(x)
     if not torch.compiler.is_exporting():
         stage.require_room(x)
-    return map_rows(lambda batch: stage(to_float(batch)), x, stage.rows_at_once(x))
+    return map_rows(lambda batch: stage.checked_forward(to_float(batch)), x, stage.rows_at_once(x))
 
 
 def transform(stage: Stage, data: FeatureSet) -> FeatureSet:
@@ -93,10 +107,39 @@ def fit(stage: Stage, data: FeatureSet, in_fold: bool = False) -> FeatureSet:
     if isinstance(stage, Composite):
         return stage.route(partial(fit, in_fold=in_fold), data)
     if _is_fitted_anew(stage, in_fold):
-        (error,) = stage.fit_together([stage], [data])
+        (error,) = fit_together([stage], [data])
         if error:
             raise error
     return pass_on(stage, data)
+
+
+def fit_together(stages: Sequence[Stage], data: Sequence[FeatureSet]) -> list[UserError | None]:
+    """Fits stages of one class, each to its data, and gives why any of them failed."""
+    if not stages:
+        return []
+    cls = type(stages[0])
+    if cls.is_built_in:
+        return cls.fit_together(stages, data)
+    if len(stages) > 1 and cls.fit_together.__func__ is Stage.fit_together.__func__:  # type: ignore[attr-defined]
+        # Each starts from the seed, so that a cell of a grid has the same rate as a run with that cell's settings.
+        return [fit_together([stage], [training])[0] for stage, training in zip(stages, data, strict=True)]
+    with torch.inference_mode(False), torch.enable_grad(), seeded(data[0].seed, data[0].device), ExitStack() as stack:
+        for stage in stages:
+            if stage.starting_state:  # it has been fitted before
+                stage.starting_state.restore(stage, stage)
+            stack.enter_context(being_fitted(stage.to(data[0].device)))
+        return cls.fit_together(stages, data)
+
+
+@contextmanager
+def being_fitted(stage: Stage) -> Iterator[None]:
+    """Remembers how a user's stage was before its first fit, and leaves it in eval mode."""
+    start = stage.starting_state or StartingState(stage)
+    try:
+        yield
+    finally:
+        start.note_fitted(stage.eval())
+        stage.starting_state = start
 
 
 def refitted(stage: AnyStage, fold: FeatureSet) -> tuple[AnyStage, FeatureSet]:
@@ -112,7 +155,7 @@ def refitted_together(first: Stage, last: Stage, folds: Sequence[FeatureSet]) ->
     errors = [start if isinstance(start, UserError) else None for start in starts]
     sound = {index: start for index, start in enumerate(starts) if not isinstance(start, UserError)}
     if _is_fitted_anew(last, in_fold=True):
-        failures = last.fit_together([ends[index] for index in sound], [data for _, data in sound.values()])
+        failures = fit_together([ends[index] for index in sound], [data for _, data in sound.values()])
         for index, failure in zip(sound, failures, strict=True):
             errors[index] = failure
     return [error or (sound[index][0], ends[index]) for index, error in enumerate(errors)]

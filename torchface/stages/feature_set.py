@@ -54,12 +54,13 @@ class FeatureSet:
     labels: np.ndarray  # (N,) whole numbers
     device: torch.device
     whole_count: int  # the images in the set that this one was taken from
+    seed: int = 0  # for the global random generators, while a user's stage is fitted to this set
     _chosen: np.ndarray | None = None  # which rows of each block belong to this set
 
     @classmethod
-    def of(cls, x: Rows, labels: Any, device: torch.device) -> "FeatureSet":
+    def of(cls, x: Rows, labels: Any, device: torch.device, seed: int = 0) -> "FeatureSet":
         """`x` has a row for each label, on `device`. Rows of uint8 are pixels."""
-        return cls((_Block(None, _Memory(x)),), np.asarray(labels), device, len(x))
+        return cls((_Block(None, _Memory(x)),), np.asarray(labels), device, len(x), seed)
 
     def __len__(self) -> int:
         return len(self.labels)

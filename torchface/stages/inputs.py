@@ -27,6 +27,7 @@ def as_tensor(x: Any, device: torch.device) -> Tensor:
         if array.dtype.kind not in "buif":
             raise UserError(f"A stage takes numbers, not {array.dtype}. For names and files, use Recognizer.")
         x = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    device = torch.device(device)  # a user's stage may keep its device's name
     return upload(x, device) if x.is_cpu and device.type != "cpu" else x
 
 

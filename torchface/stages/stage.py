@@ -4,8 +4,10 @@ import copy
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any, ClassVar, Self
+from itertools import chain
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,9 +17,13 @@ from torchface.ops.memory import require_room
 from torchface.ops.precision import full_precision
 from torchface.ops.streams import collect
 from torchface.settings import SettingError
+from torchface.stages.copying import copy_of
 from torchface.stages.diagnostics import Diagnostic, Inspection
 from torchface.stages.feature_set import FeatureSet
-from torchface.stages.inputs import as_tensor, rows_like
+from torchface.stages.inputs import as_float, as_tensor, rows_like
+from torchface.stages.starting_state import StartingState
+
+T = TypeVar("T")
 
 _NOTHING_YET = torch.empty(0)
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -35,6 +41,28 @@ def shortened(value: Any) -> str:
     return text if len(text) <= 80 and "\n" not in text else f"{type(value).__name__}(...)"
 
 
+def checked_output(module: nn.Module, x: Tensor, output: Any) -> Tensor:
+    """What the `forward` of a user's module gave for `x`, as floats with a row for each row of `x`."""
+    output = as_tensor(output, x.device) if isinstance(output, np.ndarray) else output
+    if not isinstance(output, Tensor) or output.dim() < 2 or output.shape[0] != x.shape[0]:
+        got = f"the shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        raise UserError(
+            f"The forward of {type(module).__name__} should give a tensor with a row for each of the {x.shape[0]} "
+            f"images, such as ({x.shape[0]}, D); got {got}."
+        )
+    return output if output.dtype == torch.uint8 else as_float(output)
+
+
+class _OverridableProperty(Generic[T]):
+    """A property that gives way to an attribute of the same name, as in the usual `self.device = device`."""
+
+    def __init__(self, getter: Callable[[Any], T]) -> None:
+        self.getter, self.__doc__ = getter, getter.__doc__
+
+    def __get__(self, stage: Any, owner: Any = None) -> T:
+        return self if stage is None else self.getter(stage)  # type: ignore[return-value]
+
+
 class Stage(nn.Module):
     """One step from images towards scores: an `nn.Module` that may also learn.
 
@@ -43,10 +71,23 @@ class Stage(nn.Module):
     of the same name, and what is learned goes in the buffers that `learns` declares.
     """
 
+    # The traits that a stage declares. Calibration reads these, and never looks at its class or its methods.
+
     # False promises that what `fit` learns says nothing of who is in the set, so that calibration may reuse it.
     refit_in_folds: ClassVar[bool] = True
+    # True says that it was trained beforehand to recognise other people's faces.
+    is_pretrained: bool = False
+
     # Whether `fit` takes an iterable of batches, so that a large set need not be gathered in memory.
     fits_from_batches: ClassVar[bool] = False
+    # Whether all of its code is torchface's. The executor takes more care with any other stage.
+    is_built_in: ClassVar[bool] = True
+    # Each of these shortcuts stands in for the listed methods, so it is right only while they are not overridden.
+    _shortcuts: ClassVar[dict[str, tuple[str, ...]]] = {
+        "fit_together": ("fit",),
+        "fits_from_batches": ("fit",),
+        "transform_together": ("fit", "forward"),
+    }
 
     # Set in a fold, where a count that the smaller training set cannot give is lowered and not refused.
     clamp_to_data = False
@@ -55,9 +96,19 @@ class Stage(nn.Module):
     # Set when a stage of the user's is made from settings, as its class need not keep them.
     registered_as: str | None = None
     constructed_with: dict[str, Any] | None = None
+    # Set once the executor has fitted a stage of the user's.
+    starting_state: StartingState | None = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        if "is_built_in" not in vars(cls):
+            cls.is_built_in = cls.__module__.startswith("torchface.")
+        # A subclass of PCA that overrides `fit` must not inherit PCA's `fit_together`, which never calls `fit`.
+        for shortcut, methods in cls._shortcuts.items():
+            owners = [base for base in cls.__mro__ if shortcut in vars(base)]
+            subclasses = cls.__mro__[: cls.__mro__.index(owners[0])]
+            if not cls.is_built_in and any(method in vars(base) for base in subclasses for method in methods):
+                setattr(cls, shortcut, vars(owners[-1])[shortcut])
         if "fit" in vars(cls):
             cls.fit = full_precision(cls.fit)  # type: ignore[method-assign]
 
@@ -72,11 +123,13 @@ class Stage(nn.Module):
     def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[UserError | None]:
         """Fits each stage to its data, and gives why any of them failed. Override it where one fit can serve many."""
 
-        def fit(stage: Self, own: FeatureSet) -> None:
-            x = own.floats() if cls.fits_from_batches else collect(own.floats())
-            stage.fit(x, own.y, **({"weights": own.weights} if "weights" in parameter_names(cls.fit) else {}))
+        def fit(stage: Self, training: FeatureSet) -> None:
+            x, y = training.floats() if cls.fits_from_batches else collect(training.floats()), training.y
+            if not cls.is_built_in and isinstance(x, Tensor):  # it may work in place, and later splits use these rows
+                x, y = x.clone(memory_format=torch.contiguous_format), y.clone()
+            stage.fit(x, y, **({"weights": training.weights} if "weights" in parameter_names(cls.fit) else {}))
 
-        return [attempt(fit, stage, own) for stage, own in zip(stages, data, strict=True)]
+        return [attempt(fit, stage, training) for stage, training in zip(stages, data, strict=True)]
 
     @classmethod
     def transform_together(cls, stages: Sequence[Self], transform: Callable[[Self], FeatureSet]) -> list[FeatureSet]:
@@ -92,6 +145,13 @@ class Stage(nn.Module):
     @full_precision
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         return super().__call__(self.checked_input(x), *args, **kwargs)
+
+    def checked_forward(self, x: Tensor) -> Tensor:
+        """`forward`, as torchface calls it outside `fit`: a user's stage runs in eval mode, on a copy of `x`."""
+        if self.is_built_in:
+            return self(x)
+        self.eval()
+        return checked_output(self, x, self(x.clone(memory_format=torch.contiguous_format)))
 
     def checked_input(self, x: Any) -> Tensor:
         """A caller's array or tensor, as `forward` takes it."""
@@ -116,7 +176,7 @@ class Stage(nn.Module):
 
     # Settings and state
 
-    @property
+    @_OverridableProperty
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments."""
         return self.constructed_with or {name: getattr(self, name) for name in parameter_names(type(self).__init__)}
@@ -136,22 +196,30 @@ class Stage(nn.Module):
         return f"{type(self).__name__}({self.extra_repr()})"
 
     def clone(self, clamp_to_data: bool = False) -> Self:
-        """A stage with the same settings, to be fitted anew."""
-        known = self.constructed_with or all(hasattr(self, name) for name in parameter_names(type(self).__init__))
-        twin = type(self)(**copy.deepcopy(self.settings)) if known else copy.deepcopy(self)
-        twin.clamp_to_data, twin.name = clamp_to_data, self.name
-        twin.registered_as, twin.constructed_with = self.registered_as, self.constructed_with
-        return twin
+        """A copy to be fitted anew. A user's stage is copied as it was given, with any weights that were loaded."""
+        if self.is_built_in:  # its settings are all that it has before `fit`
+            duplicate = type(self)(**copy.deepcopy(self.settings))
+            duplicate.name, duplicate.registered_as = self.name, self.registered_as
+        elif self.starting_state:
+            duplicate = object.__new__(type(self))
+            self.starting_state.restore(self, duplicate)
+        else:
+            duplicate = copy_of(self)
+        duplicate.clamp_to_data = clamp_to_data
+        return duplicate
 
     def learns(self, *names: str) -> None:
         """Declares the buffers that `fit` fills, so that they are moved and saved."""
         for name in names:
             self._buffers[name] = _NOTHING_YET
 
-    @property
+    @_OverridableProperty
     def device(self) -> torch.device:
-        """Where its buffers are."""
-        return next((buffer.device for buffer in self._buffers.values() if buffer is not None), torch.device("cpu"))
+        """Where its buffers and parameters are."""
+        for tensor in chain(self._buffers.values(), self.parameters(), self.buffers()):
+            if tensor is not None:
+                return tensor.device
+        return torch.device("cpu")
 
     def limit(self, setting: str, wanted: int, available: int, reason: str) -> int:
         """A setting's count, if the data can give it. If not, `available` in a fold, and elsewhere an error."""
@@ -165,6 +233,8 @@ class Stage(nn.Module):
         for name, own in (*self._buffers.items(), *self._parameters.items()):
             if own is not None and prefix + name in state:
                 saved = state[prefix + name]
+                if not self.is_built_in and (own.shape, own.dtype) == (saved.shape, saved.dtype) and own.numel():
+                    continue  # it is filled in place, as an optimizer may already hold it
                 blank = torch.empty(saved.shape, dtype=saved.dtype, device=own.device)
                 setattr(self, name, nn.Parameter(blank) if isinstance(own, nn.Parameter) else blank)
         super()._load_from_state_dict(state, prefix, *args, **kwargs)

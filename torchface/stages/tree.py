@@ -29,18 +29,20 @@ Inputs = dict[_Node | None, FeatureSet]
 class StageTree:
     """Chains that start alike share those stages. Stages of one kind and depth are fitted by one call.
 
-    A chain is a list of descriptions, the last of a classifier, which `build` turns into stages.
+    A chain is a list of descriptions, the last of a classifier, which `build` turns into stages. It is also told
+    whether the stage is a chain's last.
     """
 
-    def __init__(self, chains: Sequence[Sequence[Any]], build: Callable[[Any], Stage]) -> None:
+    def __init__(self, chains: Sequence[Sequence[Any]], build: Callable[[Any, bool], Stage]) -> None:
         self._levels: list[dict[Hashable, _Node]] = [{} for _ in range(max(map(len, chains)))]
         self._chains: list[list[_Node]] = []
         for chain in chains:
             nodes: list[_Node] = []
             for level, description in zip(self._levels, chain, strict=False):
                 parent = nodes[-1] if nodes else None
-                if (key := (parent, repr(description))) not in level:
-                    level[key] = _Node(build(description), parent, len(nodes) == len(chain) - 1)
+                is_last = len(nodes) == len(chain) - 1
+                if (key := (parent, repr(description), is_last)) not in level:
+                    level[key] = _Node(build(description, is_last), parent, is_last)
                 nodes.append(level[key])
             self._chains.append(nodes)
 
@@ -79,7 +81,7 @@ class StageTree:
         """The fitted stages that come straight after those with these descriptions."""
         parent = None
         for level, description in zip(self._levels, start, strict=False):
-            if (parent := level.get((parent, repr(description)))) is None:
+            if (parent := level.get((parent, repr(description), False))) is None:
                 return []
         nodes = self._levels[len(start)].values() if len(start) < len(self._levels) else ()
         return [node.stage for node in nodes if node.parent is parent and not node.error]
@@ -98,7 +100,7 @@ def _fit_together(stages: list[Stage], data: list[FeatureSet]) -> list[UserError
     if isinstance(stages[0], executor.Composite) or not executor.learns(stages[0]):
         results = [attempt(executor.fit, stage, own) for stage, own in zip(stages, data, strict=True)]
         return [result if isinstance(result, UserError) else None for result in results]
-    return stages[0].fit_together(stages, data)
+    return executor.fit_together(stages, data)
 
 
 def _outputs(level: dict[Hashable, _Node], inputs: Inputs, step: executor.Step) -> Inputs:

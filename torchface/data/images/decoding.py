@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from PIL import ExifTags, Image
 from torchface.errors import UserError
 
 MAX_PIXELS = 150_000_000
+MAX_SIDE = 65_535  # pixels, as in JPEG
 MAX_FILE_BYTES = 1 << 30
 
 IMAGE_SUFFIXES = frozenset("avif bmp gif heic heif jfif jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split())
@@ -57,7 +59,7 @@ def _formats(heic: bool) -> list[str]:
     Image.init()
     if heic:
         with suppress(ImportError):
-            from pi_heif import register_heif_opener
+            from pillow_heif import register_heif_opener
 
             register_heif_opener()
     return [name for name in _FORMATS if name in Image.OPEN]
@@ -70,7 +72,7 @@ def _open(file: IO[bytes]) -> Image.Image:
     except Image.UnidentifiedImageError:
         if heic and "HEIF" not in _formats(heic):
             raise DamagedImageError(
-                'HEIC needs the photos extra: pip install ".[photos]", or pip install pi-heif'
+                'HEIC needs the photos extra: pip install ".[photos]", or pip install pillow-heif'
             ) from None
         raise
 
@@ -79,7 +81,7 @@ def is_image(path: Path) -> bool:
     """Whether a file starts like an image, whatever its name."""
     try:
         with path.open("rb") as file:
-            _open(file)
+            return not _is_camera_raw(_open(file))
     except DamagedImageError:
         pass  # HEIC without its plug-in, as reading it will say
     except (Image.UnidentifiedImageError, ValueError):
@@ -94,6 +96,9 @@ def open_image(content: bytes) -> Image.Image:
     image = _open_checked(io.BytesIO(content))
     if len(pages := _pages(image)) > 1:
         raise DamagedImageError(f"it has {len(pages)} pages; save each as a file of its own")
+    if pages[0]:
+        image.seek(pages[0])
+        _require_within_limits(image)
     return image
 
 
@@ -104,44 +109,77 @@ def page_frames(path: str) -> list[int]:
     return [0]
 
 
-def read_frame(path: str, frame: int) -> np.ndarray:
-    """One of `page_frames`, as uint8 pixels."""
-    with open(path, "rb") as file:
-        image = _open_checked(file)
-        image.seek(frame)
-        return np.asarray(decode(image, color=Image.getmodebase(image.mode) != "L"))
+class PageReader:
+    """Reads the pages of TIFFs. It keeps the last file, as a page is found only by going through all before it."""
+
+    _lock = threading.Lock()
+
+    def __init__(self) -> None:
+        self._last: tuple[str, Image.Image] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PageReader, ()  # each worker of a DataLoader opens the file for itself
+
+    def read(self, path: str, frame: int) -> np.ndarray:
+        """One of `page_frames`, as uint8 pixels."""
+        with self._lock:
+            if not self._last or self._last[0] != path:
+                self._last = path, _open_checked(io.BytesIO(read_file(path)))
+            image = self._last[1]
+            image.seek(frame)
+            _require_within_limits(image)
+            return np.array(decode(image, color=Image.getmodebase(image.mode) != "L"))
 
 
 def _pages(image: Any) -> list[int]:
     """A TIFF's frames, without the previews that scanners add."""
     if image.format != "TIFF" or not image.is_animated:
         return [0]
-    pages = [0]
+    pages = []
     try:
-        for frame in range(1, image.n_frames):
+        for frame in range(image.n_frames):
             image.seek(frame)
-            if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1:
+            if not _is_preview(image):
                 pages.append(frame)
         image.seek(0)
     except Exception as error:  # the parser raises all kinds
         raise DamagedImageError(f"the list of its pages is cut off or corrupt ({error})") from None
-    return pages
+    return pages or [0]
 
 
 def _open_checked(file: IO[bytes]) -> Image.Image:
     try:
         image = _open(file)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        image = None
+        raise DamagedImageError(f"it is over the limit of {MAX_PIXELS:,} pixels") from None
     except DamagedImageError:
         raise
     except Exception:  # the parsers raise all kinds
         if not file.seek(0, io.SEEK_END):
             raise DamagedImageError("the file is empty") from None
-        raise DamagedImageError("not a JPEG, PNG, PGM, BMP, GIF, TIFF, WebP or HEIC image") from None
-    if image is None or math.prod(image.size) > MAX_PIXELS:
-        raise DamagedImageError(f"it is over the limit of {MAX_PIXELS:,} pixels")
+        raise DamagedImageError("not a JPEG, PNG, PGM, BMP, GIF, TIFF, WebP, AVIF or HEIC image") from None
+    _require_within_limits(image)
+    if _is_camera_raw(image):
+        raise DamagedImageError("it is a camera's raw file, which shows only a small preview; export it as a JPEG")
     return image
+
+
+def _require_within_limits(image: Image.Image) -> None:
+    if math.prod(image.size) > MAX_PIXELS:
+        raise DamagedImageError(f"it is over the limit of {MAX_PIXELS:,} pixels")
+    if max(image.size) > MAX_SIDE:
+        raise DamagedImageError(f"it is over the limit of {MAX_SIDE:,} pixels on a side")
+
+
+def _is_camera_raw(image: Any) -> bool:
+    """DNG, NEF and other raw files are TIFFs that start with a preview. Pillow cannot reach the picture itself."""
+    if image.format != "TIFF":
+        return False
+    return ExifTags.Base.DNGVersion in image.tag_v2 or (_is_preview(image) and ExifTags.Base.SubIFDs in image.tag_v2)
+
+
+def _is_preview(image: Any) -> bool:
+    return bool(image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -158,6 +196,12 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
     """Height and width once upright. Pillow gives a TIFF's size that way already."""
     turned = image.format != "TIFF" and _orientation(image) in _TURNED
     return (image.width, image.height) if turned else (image.height, image.width)
+
+
+def rgb_profile(image: Image.Image) -> bytes | None:
+    """The ICC profile that an RGB copy of the picture needs, to show the same colours."""
+    profile = image.info.get("icc_profile") or b""
+    return profile if profile[16:20] == b"RGB " else None  # its header says which kind of pixels it is for
 
 
 def decode(image: Image.Image, color: bool, for_size: tuple[int, int] | None = None) -> Image.Image:

@@ -1,20 +1,22 @@
 """Finding the images in a folder, among whatever else is there."""
 
-import json
 import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from torchface.data.images.decoding import IMAGE_SUFFIXES, is_image
 from torchface.data.sets.samples import natural_key
+from torchface.outputs.manifest import MANIFEST, Manifest
 
-# In each folder that torchface writes, this lists the files that it wrote.
-MANIFEST = ".torchface-files.json"
-
-_SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin", "icon\r"}
+# What operating systems and network drives (Synology, QNAP and others) keep among the user's files.
+_SYSTEM_NAMES = {
+    *("thumbs.db", "desktop.ini", "$recycle.bin", "recycler", "system volume information"),
+    *("__macosx", "icon\r", "network trash folder", "temporary items", "lost+found", "__pycache__"),
+    *("@eadir", "#recycle", "#snapshot", "@sharesnap", "@tmp", "@synoresource", "~snapshot"),
+    *("@recycle", "@recently-snapshot", "@__thumb", "@transcode", "#snapshots", "@snapshots"),
+}
 _NOTES = ("readme", "license", "licence")
 # Yale B's pictures of the unlit room.
 _NO_FACE = re.compile(r"[-_]ambient\.\w+$", re.IGNORECASE)
@@ -30,7 +32,7 @@ def walk(folder: str | Path, _inside: frozenset[str] = frozenset()) -> Iterator[
         return
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: natural_key(entry.name))
-    own = own_files(folder) if _inside and any(entry.name == MANIFEST for entry in entries) else ()
+    own = Manifest.read(folder).files if _inside and any(entry.name == MANIFEST for entry in entries) else ()
     for entry in entries:
         if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES or entry.name in own:
             continue
@@ -39,13 +41,6 @@ def walk(folder: str | Path, _inside: frozenset[str] = frozenset()) -> Iterator[
             yield from (path for path in paths if path not in own)
         elif entry.is_file() or entry.is_symlink():
             yield entry.name
-
-
-def own_files(folder: str | Path) -> set[str]:
-    """The files in a folder that torchface wrote there, as relative paths."""
-    with suppress(OSError, ValueError, TypeError), open(os.path.join(folder, MANIFEST), "rb") as manifest:
-        return set(map(str, json.load(manifest)))
-    return set()
 
 
 def suffix(path: str) -> str:

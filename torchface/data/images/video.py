@@ -5,8 +5,9 @@ from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from torchface.detection.cascade import opencv
@@ -14,8 +15,32 @@ from torchface.errors import MissingExtraError, UserError, counted
 
 VIDEO_SUFFIXES = frozenset("3gp avi flv m2ts m4v mkv mov mp4 mpeg mpg mts ogv webm wmv".split())
 USUAL_RATE = 25
-# A file is cut off if its sound and picture both end before this share of its stated length, less a second.
-MIN_LENGTH_SHARE = 0.8
+MAX_FRAME_PIXELS = 8192 * 4320
+# A file is cut off if its sound and picture both end this many seconds before its stated length.
+LENGTH_SLACK = 0.5
+# These containers state their length exactly. For the others FFmpeg may only estimate it, so they get more slack.
+EXACT_FORMATS, ESTIMATED_LENGTH_SLACK = ("matroska", "mp4"), 0.2
+# FFmpeg's numbers for the colours of HD video (BT.709), for colours that are not stated, and for video's usual range.
+BT709, UNSPECIFIED, LIMITED_RANGE = 1, 2, 1
+HD_HEIGHT = 720
+# What brings a frame upright, by the signs of the first four numbers of its display matrix.
+_TRANSPOSES = {
+    (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
+    (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
+    (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
+    (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
+    (0, 1, -1, 0): Image.Transpose.ROTATE_270,
+    (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
+    (0, -1, 1, 0): Image.Transpose.ROTATE_90,
+}
+
+
+class FrameFacts(NamedTuple):
+    """What a copy needs to play as the original does. A frame of a file has these in its `info["video"]`."""
+
+    time: float | None = None  # seconds from the first frame
+    primaries: int = BT709
+    transfer: int = BT709
 
 
 def _av() -> ModuleType:
@@ -33,16 +58,25 @@ def _opened(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise UserError("there is no such file")
     try:
-        with path.open("rb") as file, av.open(file) as container:
+        # FFmpeg may decode a frame just to open the file, so it must know the limit too. It counts some padding.
+        limit = {"max_pixels": str(2 * MAX_FRAME_PIXELS)}
+        with path.open("rb") as file, av.open(file, options=limit) as container:
             if not container.streams.video:
                 raise UserError("it holds no video")
+            if not (decoder := container.streams.best("video").codec_context):
+                raise UserError("there is no decoder for its video")
+            if not 0 < decoder.width * decoder.height <= MAX_FRAME_PIXELS:
+                raise UserError(
+                    f"its frames have no readable size, or are over the limit of {MAX_FRAME_PIXELS:,} pixels"
+                )
+            decoder.options = limit
             yield container
     except (av.FFmpegError, OSError) as error:
         raise UserError(f"it is not a readable video ({error.strerror})") from None
 
 
 class VideoReader:
-    """The upright frames of a file, or of the camera with that index. `rate` is in frames a second."""
+    """A file's frames as a player shows them, or those of the camera with that index. `rate` is in frames a second."""
 
     def __init__(self, source: str | Path | int) -> None:
         if isinstance(source, int):
@@ -74,12 +108,12 @@ def _camera_frames(camera: Any) -> Iterator[Image.Image]:
 
 def _file_frames(path: Path) -> Iterator[Image.Image]:
     """A file's count of its frames is only an estimate, so damage is told by the decoder and by the clock."""
-    count, lost, reached = 0, 0, 0.0
+    count, lost, reached, start = 0, 0, 0.0, None
     with _opened(path) as container:
         video = container.streams.best("video")
         for packet in container.demux():
-            if packet.dts is not None:
-                reached = max(reached, float((packet.dts + (packet.duration or 0)) * packet.time_base))
+            if (time := packet.dts if packet.pts is None else packet.pts) is not None:
+                reached = max(reached, float((time + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not video:
                 continue
             try:
@@ -88,33 +122,86 @@ def _file_frames(path: Path) -> Iterator[Image.Image]:
                 lost += bool(count)  # a recording may start between two key frames
                 continue
             for frame in frames:
-                count += 1
-                image = Image.fromarray(frame.to_ndarray(format="rgb24"))
-                yield image.rotate(frame.rotation, expand=True) if frame.rotation else image
+                count, start = count + 1, frame.time if start is None else start
+                image = _as_shown(frame, video.sample_aspect_ratio or 1)
+                colors = (BT709 if tag in (0, UNSPECIFIED) else tag for tag in (frame.color_primaries, frame.color_trc))
+                image.info["video"] = FrameFacts(None if frame.time is None else frame.time - start, *colors)
+                yield image
         stated = (container.duration or 0) / _av().time_base
-    if not count or (reached and reached < MIN_LENGTH_SHARE * stated - 1):
+        # The last frame may not say how long it is shown.
+        slack = LENGTH_SLACK + reached / max(1, count)
+        if not any(name in container.format.name for name in EXACT_FORMATS):
+            slack += ESTIMATED_LENGTH_SLACK * stated
+    if not count or (reached and reached < stated - slack):
         raise UserError(f"the video is cut off or damaged after {reached:.1f} of {stated:.1f} seconds")
     if lost:
         raise UserError(f"the video is cut off or damaged, and {counted(lost, 'frame')} could not be decoded")
 
 
+def _as_shown(frame: Any, pixel_aspect: Fraction | int) -> Image.Image:
+    """In RGB, with square pixels, and turned or mirrored as its display matrix says."""
+    width, height = (
+        max(frame.width, round(frame.width * pixel_aspect)),
+        max(frame.height, round(frame.height / pixel_aspect)),
+    )
+    if width * height > MAX_FRAME_PIXELS:
+        raise UserError(f"its frames are over the limit of {MAX_FRAME_PIXELS:,} pixels")
+    # Players take HD video that does not state its colours to have those of HD.
+    is_hd = frame.colorspace == UNSPECIFIED and min(frame.width, frame.height) >= HD_HEIGHT
+    pixels = frame.to_ndarray(width=width, height=height, format="rgb24", src_colorspace="ITU709" if is_hd else None)
+    image = Image.fromarray(pixels)
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return image
+    signs = tuple(np.sign(np.frombuffer(matrix, np.int32)[[0, 1, 3, 4]]).tolist())
+    return image.transpose(_TRANSPOSES[signs]) if signs in _TRANSPOSES else image.rotate(frame.rotation, expand=True)
+
+
 class VideoWriter:
     """Writes H.264 in an MP4 file, which browsers play. `size` is the width and height."""
 
-    def __init__(self, path: Path, rate: float, size: tuple[int, int]) -> None:
-        av = _av()
+    TICKS_A_SECOND = 90_000
+
+    def __init__(self, path: Path, rate: float, size: tuple[int, int], facts: FrameFacts | None = None) -> None:
+        av, facts = _av(), facts or FrameFacts()
+        self._name, self._rate, self._count, self._last_tick = path.name, rate, 0, -1
         self._open = ExitStack()
         self._container = self._open.enter_context(av.open(self._open.enter_context(path.open("wb")), "w", "mp4"))
         # Browsers want colour at half the resolution, which needs even sides.
         width, height = (side + side % 2 for side in size)
-        picture = {"pix_fmt": "yuv420p", "width": width, "height": height}
+        self._size = {"width": width, "height": height}
         self._stream = self._container.add_stream(
-            "h264", Fraction(rate).limit_denominator(1001), options={"preset": "veryfast", "crf": "20"}, **picture
+            "h264",
+            Fraction(rate).limit_denominator(1001),
+            # Without B-frames, frames are stored in order, and the file's stated length is right at any frame rate.
+            options={"preset": "veryfast", "crf": "20", "bf": "0"},
+            pix_fmt="yuv420p",
+            **self._size,
         )
+        encoder = self._stream.codec_context
+        encoder.time_base = Fraction(1, self.TICKS_A_SECOND)
+        encoder.colorspace, encoder.color_range = BT709, LIMITED_RANGE
+        encoder.color_primaries, encoder.color_trc = facts.primaries, facts.transfer
 
-    def write(self, frame: Image.Image) -> None:
-        self._container.mux(self._stream.encode(_av().VideoFrame.from_image(frame)))
+    def write(self, image: Image.Image, time: float | None = None) -> None:
+        """`time` is in seconds. Without it, frames follow each other at the video's rate."""
+        frame = _av().VideoFrame.from_image(image)
+        frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG", **self._size)
+        tick = round((self._count / self._rate if time is None else time) * self.TICKS_A_SECOND)
+        self._count, self._last_tick = self._count + 1, max(tick, self._last_tick + 1)
+        frame.pts, frame.time_base = self._last_tick, Fraction(1, self.TICKS_A_SECOND)
+        with self._writing():
+            self._container.mux(self._stream.encode(frame))
 
     def close(self) -> None:
-        with self._open:
+        with self._writing(), self._open:
             self._container.mux(self._stream.encode())
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A full disk reaches us through FFmpeg, as one of its own errors."""
+        try:
+            yield
+        except (_av().FFmpegError, OSError) as error:
+            raise OSError(
+                error.errno, "it could not be written, perhaps because the disk is full", self._name
+            ) from None

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from torchface.data.images.decoding import page_frames, read_file, read_frame
+from torchface.data.images.decoding import PageReader, page_frames, read_file
 from torchface.data.images.files import stem
 from torchface.data.sets.names import Name, is_numbered, last_number, match_names, parse_name, spelling_key
 from torchface.data.sets.samples import Content, Sample, Side, Source, natural_key, positions
@@ -67,13 +67,13 @@ def source_of(root: Path, files: list[ImageFile], ignored: Iterable[str] = ()) -
     notes = split_note(samples)
     if merged := [f'"{other}" is "{usual}"' for other, usual in spelled.items() if other.strip() != usual]:
         notes["Names that differ only in case or spacing are taken for one"] = merged
-    return Source(samples, partial(_read, start, pages), sorted(ignored, key=natural_key), notes)
+    return Source(samples, partial(_read, start, pages, PageReader()), sorted(ignored, key=natural_key), notes)
 
 
-def _read(root: str, pages: Pages, sample: Sample) -> Content:
+def _read(root: str, pages: Pages, reader: PageReader, sample: Sample) -> Content:
     if sample.source in pages:
         path, frame = pages[sample.source]
-        return read_frame(root + path, frame)
+        return reader.read(root + path, frame)
     return read_file(root + sample.source)
 
 

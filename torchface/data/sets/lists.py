@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections import Counter
+from functools import cache
 from pathlib import Path
 
 from torchface.data.images.decoding import IMAGE_SUFFIXES
@@ -13,11 +15,12 @@ from torchface.data.sets.settings import DataSettings
 from torchface.data.sets.sides import side_named
 from torchface.data.tables.rows import Row, read_rows
 from torchface.data.variables import LABEL_NAMES
-from torchface.errors import UserError, some, suggest
+from torchface.errors import UserError, notify, some, suggest
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", ".ext", "")
 # The folder that the paths start from is found by trying about this many of them.
 PATHS_TRIED = 20
+SPLIT_HEADINGS = ("split", "set", "subset", "partition", "phase", "usage")
 
 _OTHER_PATH = re.compile(r"[^,;|\t]*([/\\][^,;|\t]+|\.[A-Za-z]\w*)")
 
@@ -27,8 +30,14 @@ def open_list(path: Path, settings: DataSettings) -> Source:
     lines, typed, columns = _read_columns(path)
     sides: list[Side | None] = [None] * len(typed)
     for name, cells in list(columns.items()):
-        if len(columns) > 1 and name != settings.labels_variable and all(map(side_named, set(cells))):
+        if len(columns) > 1 and name != settings.labels_variable and _is_a_split(name, cells):
             sides = list(map(side_named, columns.pop(name)))
+            if None in sides:  # ignoring the column would put its test images into training
+                row = sides.index(None)
+                raise UserError(
+                    f'{path}, line {lines[row]} has "{cells[row]}" in the column {name}, where the other lines say '
+                    "train, test or validation. Correct or remove it."
+                )
     labels = [clean_name(label) for label in _label_column(path, columns, settings)]
     for line, file, label in zip(lines, typed, labels, strict=True):
         if not (file and label):
@@ -36,6 +45,15 @@ def open_list(path: Path, settings: DataSettings) -> Source:
     root, paths = _located(path, [re.sub(r"[\\/]+", "/", file).removeprefix("./") for file in typed])
     files = dict.fromkeys(map(ImageFile, paths, names_under(labels, paths, settings), sides))
     return source_of(root, sorted(files, key=lambda file: natural_key(file.path)))
+
+
+def _is_a_split(heading: str, cells: list[str]) -> bool:
+    """Whether a column gives the sides of a split, even if some of its cells are mistyped or blank."""
+    counts = Counter(map(cache(side_named), filter(None, cells)))
+    named = counts.total() - counts[None]
+    if heading.lower() in SPLIT_HEADINGS or not counts[None]:
+        return named > 0
+    return 2 * named >= counts.total() and bool(counts["train"] or counts["test"])
 
 
 def _path_worth(cell: str) -> float:
@@ -54,13 +72,39 @@ def _read_columns(path: Path) -> tuple[list[int], list[str], dict[str, list[str]
     if not any(worth):
         raise UserError(f"{path} is not a list of images. Each line should hold a path and a label: ada/1.jpg,Ada")
     where = worth.index(max(worth))
-    first = next(
-        index for index, cells in enumerate(table) if _path_worth(cells[where]) >= _path_worth(table[-1][where])
-    )
+    first, end = _image_rows(path, table, where)
+    if end < len(table):
+        notify(f"These last lines of {path.name} are taken for totals, and left out", (row.line for row in rows[end:]))
+    rows, table = rows[:end], table[:end]
     header = table[first - 1] if first and sum(map(bool, table[first - 1])) > 1 else [""] * width
     columns = [list(cells) for cells in zip(*table[first:], strict=True)]
     others = {header[place] or str(place + 1): cells for place, cells in enumerate(columns) if place != where}
     return [row.line for row in rows[first:]], columns[where], {name: own for name, own in others.items() if any(own)}
+
+
+def _image_rows(path: Path, table: list[list[str]], where: int) -> tuple[int, int]:
+    """Where the images start, below any titles and headings, and where they end, above any rows of totals."""
+    usual_worth = max(_path_worth(cells[where]) for cells in table[-PATHS_TRIED:])
+
+    def is_image(cells: list[str]) -> bool:
+        file = cells[where].replace("\\", "/")
+        if _path_worth(file) >= usual_worth or any(os.path.isfile(base / file) for base in (path.parent, Path())):
+            return True
+        # A path may have no suffix. Unlike a heading, it has a label that other lines have too.
+        labels = cells[:where] + cells[where + 1 :]
+        return bool(_path_worth(file)) and sum(other[:where] + other[where + 1 :] == labels for other in table) > 1
+
+    def is_total(cells: list[str]) -> bool:
+        words = [cell for cell in cells if re.search(r"[^\W\d]", cell)]
+        is_summary = len(words) < 2 or "total" in words[0].lower()
+        # A line with a person's name and no path is incomplete, and no total.
+        has_name = any(word in row for row in table[-PATHS_TRIED:] if row is not cells for word in words)
+        return is_summary and not (has_name or _path_worth(cells[where]) or is_image(cells))
+
+    end = len(table)
+    while is_total(table[end - 1]):
+        end -= 1
+    return next(index for index, cells in enumerate(table) if is_image(cells)), end
 
 
 def _is_tidy(rows: list[Row]) -> bool:

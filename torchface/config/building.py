@@ -1,0 +1,94 @@
+"""From a stage's spec to the stage itself, and back."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torchface.config import own_stages, plugins
+from torchface.config.carrying_over import with_settings
+from torchface.config.plugins import OWN_MODULE
+from torchface.config.registry import KINDS, STAGES
+from torchface.config.specs import Spec, not_a_stage
+from torchface.errors import UserError
+from torchface.settings import SettingError
+from torchface.stages.chain import Branches, Chain
+from torchface.stages.stage import Stage, parameter_names
+from torchface.stages.wrapping import unwrapped
+
+# The stages that a user made in Python. One of a registered class goes by the name that it has in its spec, and any
+# other by the `index` in its spec.
+Given = Mapping[str | int, Stage]
+
+
+def build(spec: Spec, seed: int = 0, given: Given | None = None, is_classifier: bool = False) -> Stage:
+    """The stage that a spec describes. One that takes a seed gets this one, unless the spec has its own.
+
+    `is_classifier` says which place it is for, as some scikit-learn estimators can stand in either.
+    """
+    ((kind, settings),) = spec.items()
+    given = given or {}
+    if kind == OWN_MODULE:
+        return given[settings["index"]]
+    if (cls := plugins.stage_class(kind)) is None:
+        raise UserError(not_a_stage(kind, settings, "features"))
+    if cls is Branches:
+        return Branches(**{name: [build(inner, seed, given) for inner in chain] for name, chain in settings.items()})
+    label, arguments = str(settings.get("name", kind)), {key: value for key, value in settings.items() if key != "name"}
+    if "seed" in parameter_names(cls.__init__):
+        arguments.setdefault("seed", seed)
+    try:
+        if kind in STAGES:
+            stage = cls(**arguments)
+        elif label in given:
+            stage = with_settings(given[label], arguments, seed)
+        else:
+            stage = own_stages.construct(cls, arguments, seed, is_classifier)
+    except SettingError as error:
+        raise error.within(label) from None
+    stage.name, stage.registered_as = label, None if kind in STAGES else kind
+    return stage
+
+
+def build_chain(chain: list[Spec], seed: int = 0, given: Given | None = None) -> list[Stage]:
+    """The features, and then the classifier, which is the last of the specs."""
+    *features, classifier = chain
+    return [*(build(spec, seed, given) for spec in features), build(classifier, seed, given, is_classifier=True)]
+
+
+def describe_chain(stages: Iterable[Stage], defaults: bool = True) -> tuple[list[Spec], dict[str | int, Stage]]:
+    """The stages' specs, with or without the built-in settings that are at their defaults, and the user's stages."""
+    given: dict[str | int, Stage] = {}
+
+    def describe(stage: Stage) -> Spec:
+        if type(stage) in KINDS and not stage.registered_as:
+            settings = stage.settings if defaults or isinstance(stage, Branches) else stage.changed_settings
+            return {KINDS[type(stage)]: {name: plain(value) for name, value in settings.items()}}
+        cls, arguments = type(unwrapped(stage)), own_stages.plain_settings(stage)
+        kind = stage.registered_as or plugins.stage_name(cls)
+        if not kind or arguments is None:
+            given[index := sum(isinstance(key, int) for key in given)] = stage
+            return {OWN_MODULE: {"type": cls.__name__, "index": index}}
+        # A second stage of one class may hold other weights, so it needs a name of its own.
+        label = f"{kind}_{len(given) + 1}" if kind in given else kind
+        given[label] = stage
+        return {kind: ({} if label == kind else {"name": label}) | arguments}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Chain):
+            return list(map(describe, value))
+        return list(value) if isinstance(value, tuple) else value
+
+    return list(map(describe, stages)), given
+
+
+def with_defaults(spec: Spec, is_classifier: bool = False) -> Spec:
+    """Every setting checked and spelled out, apart from a seed that follows the config's."""
+    ((kind, settings),) = spec.items()
+    if kind == OWN_MODULE:
+        return spec
+    if STAGES.get(kind) is Branches:
+        return {kind: {name: [with_defaults(inner) for inner in chain] for name, chain in settings.items()}}
+    (described,), _ = describe_chain([build(spec, is_classifier=is_classifier)])
+    if kind not in described:
+        raise UserError(f"The settings of {kind} should be numbers, text, lists and mappings, which can be saved.")
+    full = {key: value for key, value in described[kind].items() if key != "seed" or key in settings}
+    return {kind: ({"name": settings["name"]} if "name" in settings else {}) | full}
