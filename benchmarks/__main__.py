@@ -18,6 +18,8 @@ SUITES = {
     "ablation": "the robust recipe with each part taken out",
     "strangers": "rejection, households, non-faces and enrolment",
     "deep": "the pretrained recipe on photos: naming, strangers, verify, cluster, tilted and small faces",
+    "groups": "false accepts for each age and ethnic group, beside OpenCV",
+    "balance": "fits the axes that even those out, and rewrites the package's copy of them",
     "fused": "the pretrained and classical recipes joined, on cropped faces",
     "photos": "uncropped photos, scenes and video",
 }

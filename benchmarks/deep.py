@@ -21,7 +21,7 @@ from benchmarks.opencv_peer import SAME_PERSON, OpenCVPeer
 from benchmarks.photos import backgrounds
 from benchmarks.protocols import BENCHMARK
 from torchface import FaceDataset, Recognizer, UserError
-from torchface.experiment.clustering import FALSE_MERGE_RATE, group_embeddings
+from torchface.experiment.clustering import group_faces
 
 NOBODY = -1
 
@@ -156,11 +156,11 @@ def pairs_and_groups(library):
 
     found, their_found = ours.any(1), library.theirs.any(1)
     groups, their_groups = np.zeros((2, len(ours)), int)
-    groups[found] = group_embeddings(library.ours[found], library.unfitted.pair_threshold(FALSE_MERGE_RATE))
+    groups[found] = group_faces(library.unfitted, library.ours[found], np.flatnonzero(found))
     tree = linkage(library.theirs[their_found], "average", "cosine")
     their_groups[their_found] = fcluster(tree, 1 - SAME_PERSON, "distance")
     (precision, recall), theirs = pairwise(groups), pairwise(their_groups)
-    goal = verdict("98, 95", precision >= 98 and recall >= 95)
+    goal = verdict("99, 95", precision >= 99 and recall >= 95)
     row(
         "`cluster`: pairwise precision and recall",
         f"{precision:.1f}, {recall:.1f}",
@@ -228,10 +228,34 @@ def small_faces(library, scratch):
         row(f"48-pixel faces found in {name}", f"{share:.1f}", verdict(90, share >= 90), f"{100 * np.mean(theirs):.1f}")
 
 
+def awkward_photos(library, scratch):
+    """Scans that lie the wrong way, close-ups and panoramas, of people with three upright photos in the model."""
+    by_person = [np.flatnonzero(library.people == person) for person in library.with_at_least(5)]
+    gallery = np.concatenate([own[:3] for own in by_person])
+    model = fitted(library.device, library.files[gallery].tolist(), library.people[gallery])
+    changes = {
+        "Named when turned by 90, 180 or 270°": lambda photo, n: photo.rotate(90 * (1 + n % 3)),
+        "Named in a close-up of 3 megapixels": lambda photo, n: photo.resize((1500, 2000), box=(76, 60, 174, 190)),
+        "Named in a panorama of 8,000 x 1,600": lambda photo, n: scene(
+            (8000, 1600), [(photo, 0.7, 0, (70 * n + 200, 800))]
+        ),
+    }
+    for name, change in changes.items():
+        ours, theirs = [], []
+        for number, index in enumerate(index for own in by_person for index in own[3:5]):
+            change(Image.open(library.files[index]), number).save(file := scratch / "awkward.jpg", quality=92)
+            truth = library.people[index]
+            ours.append(any(match.name == truth for match in model.identify(file)))
+            cosines = [library.theirs[gallery] @ own for _, own in library.peer.faces(file)]
+            theirs.append(any(c.max() >= SAME_PERSON and library.people[gallery][c.argmax()] == truth for c in cosines))
+        row(name, f"{100 * np.mean(ours):.1f}", verdict(95, np.mean(ours) >= 0.95), f"{100 * np.mean(theirs):.1f}")
+
+
 def hard_faces(library):
     header("Faces", "`deep`", "Target", "OpenCV")
     with tempfile.TemporaryDirectory() as scratch:
         tilted_faces(library, Path(scratch))
+        awkward_photos(library, Path(scratch))
         small_faces(library, Path(scratch))
 
 

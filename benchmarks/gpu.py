@@ -3,6 +3,7 @@
 With `--device cpu` it is a rehearsal: the same code at a small size, whose times mean nothing.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from torchface import KNN, PCA, BPNetwork, FaceDataset, Recognizer, run_experime
 from torchface.errors import TooLargeError
 from torchface.features.deep import SFaceEmbedder
 from torchface.ops.devices import generator
+from torchface.ops.precision import PRECISION_VARIABLE
 from torchface.pretrained.weights import WeightsUnavailableError
 from torchface.stages import executor
 
@@ -129,6 +131,7 @@ def parity_tests_pass():
 
 
 def main(device, only):
+    os.environ.setdefault(PRECISION_VARIABLE, "float32")  # as on a GPU, so that the answers can be held to 1e-3
     if small := device == CPU:
         print("A rehearsal on the CPU, at a small size. For the real thing, add --device cuda.\n")
     passed = parity_tests_pass() if re.search(only, "Parity tests") else True

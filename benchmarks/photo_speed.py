@@ -5,9 +5,11 @@ import re
 import tempfile
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from PIL import Image
@@ -19,7 +21,8 @@ from benchmarks.opencv_peer import OpenCVPeer
 from benchmarks.race import Race, run_races
 from torchface import Recognizer, SFaceEmbedder, identify_video
 from torchface.data.images.video import VideoWriter
-from torchface.experiment.clustering import group_embeddings
+from torchface.experiment.clustering import link
+from torchface.ops.precision import cpu_precision
 
 
 def lfw_files():
@@ -43,7 +46,7 @@ def embedding(device, count=128):
     return Race(lambda: stage(faces), {"OpenCV": lambda: np.array([peer.embed(crop) for crop in as_bgr])}, check)
 
 
-def identifying(device, files, places, peers):
+def identifying(device, files, places, make_peer):
     """A peer counts only if it finds about as many of the faces at `places`, which has a list for each file."""
     model = household(device)
 
@@ -62,19 +65,35 @@ def identifying(device, files, places, peers):
             by_file[match.image] += [match.box] * bool(match.box)
         return by_file
 
-    def theirs(peer):
+    def theirs(peer, files):
         return [[box for box, _ in peer.faces(file)] for file in files]
 
     def check(answer, answers):
         return f"found {found(answer):.1%}; " + "; ".join(f"{name} {found(own):.1%}" for name, own in answers.items())
 
-    return Race(ours, {name: partial(theirs, peer) for name, peer in peers.items()}, check)
+    def a_photo_on_each_core(workers):
+        shares = [
+            files[len(files) * n // len(workers) : len(files) * (n + 1) // len(workers)] for n in range(len(workers))
+        ]
+        cv2.setNumThreads(1)
+        try:
+            with ThreadPoolExecutor(len(workers)) as pool:
+                return [boxes for share in pool.map(theirs, workers, shares) for boxes in share]
+        finally:
+            cv2.setNumThreads(len(workers))
+
+    workers = [make_peer() for _ in range(torch.get_num_threads())]
+    peers = {
+        "OpenCV at half size": partial(theirs, workers[0], files),
+        "the same, a photo on each core": partial(a_photo_on_each_core, workers),
+    }
+    return Race(ours, peers, check)
 
 
 def small_photos(device):
     files = lfw_files()[:1000]
     # The faces are large, so a skilled user would search at half the size.
-    return identifying(device, files, [[(125, 125)]] * len(files), {"OpenCV at half size": OpenCVPeer(0.8, shrink=2)})
+    return identifying(device, files, [[(125, 125)]] * len(files), partial(OpenCVPeer, 0.8, shrink=2))
 
 
 def large_photos(device, scratch, count=50):
@@ -83,14 +102,15 @@ def large_photos(device, scratch, count=50):
     for number in range(count):
         photos = [(Image.open(rng.choice(files)), 2 ** (n - 1), 0, place) for n, place in enumerate(places)]
         scene((4000, 3000), photos).save(scratch / f"{number}.jpg", quality=90)
-    peers = {"OpenCV at half size": OpenCVPeer(0.8, shrink=2, draft=True)}
-    return identifying(device, [scratch / f"{number}.jpg" for number in range(count)], [places] * count, peers)
+    make_peer = partial(OpenCVPeer, 0.8, shrink=2, draft=True)
+    return identifying(device, [scratch / f"{number}.jpg" for number in range(count)], [places] * count, make_peer)
 
 
 def races(scratch):
-    yield "Embed 128 faces", 2.5, embedding
-    yield "`identify` on 1,000 LFW photos", 2, small_photos
-    yield "`identify` on 50 photos of 12 megapixels", 2, partial(large_photos, scratch=scratch)
+    target = 2 if cpu_precision() == torch.bfloat16 else 1
+    yield "Embed 128 faces", target, embedding
+    yield "`identify` on 1,000 LFW photos", target, small_photos
+    yield "`identify` on 50 photos of 12 megapixels", target, partial(large_photos, scratch=scratch)
 
 
 def video(device, size, target, frames=150):
@@ -117,8 +137,8 @@ def grouping(device, count=50_000, people=5000):
     generator = torch.Generator().manual_seed(0)
     owners = (people * torch.rand(count, generator=generator) ** 3).long()
     x = torch.randn((people, 128), generator=generator)[owners] + 0.6 * torch.randn((count, 128), generator=generator)
-    seconds, peak, groups = watched(lambda: group_embeddings(x.to(device), 0.46))
-    answer = f"{max(groups):,} groups, of {int((owners.bincount() > 1).sum()):,}"
+    seconds, peak, groups = watched(lambda: link(x.to(device), 0.46, "cosine"))
+    answer = f"{(np.bincount(groups) > 1).sum():,} groups, of {int((owners.bincount() > 1).sum()):,}"
     row("Grouping 50,000 embeddings", f"{duration(seconds)}, {megabytes(peak)}", verdict("2 GB", peak < 2e9), answer)
 
 

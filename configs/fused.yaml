@@ -22,7 +22,7 @@ features:
               - unit_length: {weight: 0.1}
       deep:
         - landmarks
-        - sface
+        - sface: {balanced: true}
         - wccn: {rank: 64, ridge: 0.01, between: 0.01}
         - unit_length: {weight: 0.4}  # more would cost faces behind scarves and sunglasses
 classifier:

@@ -23,6 +23,8 @@ settings.register_profile(
 settings.register_profile("long", settings.get_profile("quick"), max_examples=5000, derandomize=False)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # no test touches the network
+# Answers are then the same on every processor. bfloat16 has a test of its own.
+os.environ.setdefault("TORCHFACE_PRECISION", "float32")
 
 
 def pytest_xdist_setupnodes():

@@ -75,7 +75,7 @@ def test_verify(weights, cli, photo):
     (same,), (different,) = (cli("verify", ada, other, "--json").lines for other in (again, bo))
     assert same.keys() == {"same", "score", "threshold"} and (same["same"], different["same"]) == (True, False)
     model = Recognizer.from_config("deep", "cpu")
-    assert same["score"] == pytest.approx(float(torch.cosine_similarity(*model.embed([ada, again]), dim=0)), abs=1e-5)
+    assert same["score"] == pytest.approx(float(torch.dot(*model.embed([ada, again]))), abs=1e-5)
     assert model.verify(ada, bo, false_accept_rate=1e-6).threshold > same["threshold"]
     scene().save("wall.jpg")
     assert "No face was found in wall.jpg" in cli("verify", ada, "wall.jpg", status=2).err
@@ -118,7 +118,7 @@ def test_cluster_leads_from_a_library_to_a_model(weights, cli, photo, tmp_path):
     assert library() == before and "broken.jpg" in outcome.err and "3 groups, and 1 on their own" in outcome.out
     groups = {Path(row["file"]): row["group"] for row in read_csv("found/faces.csv")}
     assert groups.pop(loner) == "" and len({(truth[file], group) for file, group in groups.items()}) == 3
-    assert list(read_csv("found/faces.csv")[0]) == ["file", "x", "y", "w", "h", "group"]
+    assert list(read_csv("found/faces.csv")[0]) == ["file", "x", "y", "w", "h", "group", "quality"]
     assert Path("found/index.html").read_text("utf-8").count("<img") == 9
 
     for person, group in {truth[file]: group for file, group in groups.items()}.items():

@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ import torch
 from tests.pretend_device import PRETEND, PretendDevice
 from tests.released_stages import TwoDPCA
 from torchface import KNN, LDA, PCA, BPNetwork, Gabor, Mirror, NearestCentroid, Recognizer, run_experiment, write_run
-from torchface.ops import products
+from torchface.ops import convolution, products
 from torchface.ops.precision import full_precision
+from torchface.ops.threads import in_threads
 from torchface.stages.chain import Chain
 
 QUICK = {
@@ -222,3 +224,20 @@ def test_the_switches_stay_off_until_the_last_thread_is_done(low_precision):
         later = first(pool)
         first_is_done.set()
         assert later.result() != "tf32"
+
+
+def test_convolutions_without_the_private_kernel_and_after_new_weights(monkeypatch):
+    x, weight = torch.rand((2, 8, 6, 6), generator=torch.Generator().manual_seed(0)), torch.ones(8, 1, 3, 3)
+    for _ in range(2):
+        expected = torch.nn.functional.conv2d(x, weight.sub_(2), torch.ones(8), 2, 1, groups=8)
+        torch.testing.assert_close(convolution.convolve(x, weight, torch.ones(8), stride=2), expected)
+    monkeypatch.setattr(convolution, "_by_onednn", Mock(side_effect=AttributeError))
+    monkeypatch.setattr(convolution, "_onednn_works", convolution._onednn_works.__wrapped__)
+    torch.testing.assert_close(convolution.convolve(x, weight, torch.ones(8), 2, relu=True), expected.relu())
+
+
+def test_workers_leave_the_callers_threads_as_they_were():
+    before = torch.get_num_threads()
+    assert in_threads(lambda _: torch.get_num_threads(), range(8)) == [1] * 8
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads() == before

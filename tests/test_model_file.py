@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -80,10 +81,34 @@ def test_a_model_of_format_2_also_after_saving_it_again(name, orl, tmp_path, req
         matches, threshold = model.identify(orl[[0, 4, 12, 20, 30, 31], 7]), model.threshold
         assert model.names == expected["people"]
         assert [match.name for match in matches] == expected["names"]
+        if name in ("deep", "fused"):  # balancing moves their scores, and so whom a stranger is nearest to
+            known = [index for index, person in enumerate(["s1", "s5", "s13", "s21"]) if person in model.names]
+            for index in known:
+                assert matches[index].candidate == expected["candidates"][index]
+                assert matches[index].score == pytest.approx(expected["scores"][index], abs=0.1)
+            assert model.prior.tails and storage.enrolled_names(path) == ["s21"]
+            continue
         assert [match.candidate for match in matches] == expected["candidates"]
         assert [match.score for match in matches] == pytest.approx(expected["scores"], rel=1e-4, abs=2e-3)
         model.set_rejection(0.2)
         assert [threshold, model.threshold] == pytest.approx(expected["thresholds"])
+
+
+@pytest.mark.filterwarnings("ignore:The faces enrolled")
+def test_a_deep_model_of_format_2_scores_as_one_that_is_trained_now(weights, orl, tmp_path):
+    old = Recognizer.load(with_pretrained_weights(FIXTURES / "format_2_deep.safetensors", "deep", tmp_path), "cpu")
+    new = Recognizer.from_config("deep", "cpu").fit(
+        orl[[0, 4, 12], :4].reshape(12, 112, 92), np.repeat(old.names[:3], 4)
+    )
+    new.enroll("s21", orl[20, :4], force=True)
+    probes = orl[[0, 4, 12, 20, 30], 8]
+    assert [match.score for match in old.identify(probes)] == pytest.approx(
+        [m.score for m in new.identify(probes)], abs=0.04
+    )
+    assert old.threshold == pytest.approx(new.threshold, abs=0.01)
+    old.enroll("s31", orl[30, :2])
+    old.forget("s13")
+    assert [match.name for match in old.identify(probes)] == ["s1", "s5", None, "s21", "s31"]
 
 
 @pytest.fixture(scope="module")
@@ -94,12 +119,12 @@ def saved(tmp_path_factory):
 
 
 def test_foreign_and_newer_files(tmp_path):
-    path, newer = tmp_path / "model.safetensors", {"format": "torchface", "format_version": "3"}
+    path, newer = tmp_path / "model.safetensors", {"format": "torchface", "format_version": "4"}
     for write, message in [
         (lambda: None, "There is no model"),
         (lambda: torch.save({}, path), "not a torchface model"),
         (lambda: save_file({"weight": torch.ones(1)}, path), "safetensors file, but not a torchface model"),
-        (lambda: save_file({"weight": torch.ones(1)}, path, newer), "format 3, newer .* Upgrade"),
+        (lambda: save_file({"weight": torch.ones(1)}, path, newer), "format 4, newer .* Upgrade"),
     ]:
         write()
         with pytest.raises(UserError, match=message):

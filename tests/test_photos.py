@@ -14,7 +14,7 @@ from torchface.data.images.loading import DetectionStatus
 from torchface.data.images.video import VideoReader, VideoWriter
 from torchface.detection import cascade
 from torchface.errors import collecting_notes
-from torchface.experiment.recipe import needs_detector
+from torchface.experiment.recipe import kind_of_pictures
 from torchface.recognizer.subjects import choose_subjects
 from torchface.report import run_folder
 from torchface.stages.chain import Chain
@@ -189,7 +189,7 @@ def test_a_camera_index_is_opened_as_a_camera(model, orl, cli, monkeypatch):
 def test_portraits_get_a_detector_and_crops_do_not(orl, tmp_path, border, zoom, recipe):
     framed = np.pad(orl[:12, :1], [(0, 0), (0, 0), (border, border), (border, border)], mode="edge")
     write_people(tmp_path, {f"s{n}": own for n, own in enumerate(framed.repeat(zoom, 2).repeat(zoom, 3))})
-    assert needs_detector(FaceDataset(tmp_path)) == (recipe == "photos")
+    assert (kind_of_pictures(FaceDataset(tmp_path)) == "photos") == (recipe == "photos")
 
 
 def test_marked_copies_keep_their_tree_and_are_not_read_again(model, cli, tmp_path):

@@ -90,7 +90,7 @@ def test_a_face_on_the_seam_of_two_tiles_is_found_once(detector, portraits):
 
 
 def test_smallest_face_sets_the_least_width(weights, portraits):
-    picture = scene((3000, 300), (portraits[0], 300, 150, 120, 0), (portraits[1], 900, 150, 28, 0))
+    picture = scene((2200, 1250), (portraits[0], 300, 150, 120, 0), (portraits[1], 900, 150, 28, 0))
     counts = [len(DETECTORS["yunet"](smallest).detect([picture])[0]) for smallest in (20, None, 100, 200, 10**6)]
     assert counts == [2, 1, 1, 0, 0]
 
@@ -122,9 +122,9 @@ def test_a_result_does_not_depend_on_its_batch(detector, portraits, scenery):
 
 def test_the_network_is_never_given_much_at_once(detector, portraits):
     shapes = []
-    with detector.network.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape)):
+    with detector.network.stem.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape)):
         detector.detect([Image.new("RGB", (1400, 1400)), *portraits * 5])
-    assert max(shape.numel() // 3 for shape in shapes) <= yunet.TILE_SIDE**2
+    assert max(shape.numel() // 3 for shape in shapes) <= yunet.CPU_PIXELS
     assert max(shape[0] for shape in shapes) > 10
 
 

@@ -22,6 +22,7 @@ _HOMES = {
     "Match": "calibration.decision",
     "Mirror": "features.mirror",
     "NearestCentroid": "classifiers.centroid",
+    "NearestLook": "classifiers.looks",
     "PCA": "features.pca",
     "RBFNetwork": "classifiers.rbf",
     "Recognizer": "recognizer.model",

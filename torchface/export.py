@@ -61,7 +61,7 @@ def _metadata(model: Pipeline) -> dict[str, str]:
     calibration, count = model.calibration, len(model.names)
     numbers = {
         "threshold": model.threshold,
-        "thresholds": [calibration.threshold(count, column) for column in range(count)],
+        "thresholds": [calibration.threshold(model.gallery_size, column) for column in range(count)],
         "margin": calibration.settings.margin if calibration.settings else 0,
     }
     # JSON has no word for the threshold of a model that names everyone, but its readers round this number to it.

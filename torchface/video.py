@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from torchface.calibration.decision import Match
 from torchface.data.images.decoding import as_image
 from torchface.data.images.preprocessor import FaceCrop
 from torchface.data.images.video import VideoReader
+from torchface.detection.detector import Box
 from torchface.detection.tracking import Tracker
 from torchface.recognizer.model import Recognizer
 
@@ -35,6 +37,7 @@ class _Memory:
     scores: Tensor
     scored_face: np.ndarray  # the pixels that were last scored
     scored_at: int  # and their frame
+    quality: float | None
     name: Any = None
     doubts: int = 0
 
@@ -57,19 +60,24 @@ def follow(model: Recognizer, frames: Iterable[Any]) -> MatchedFrames:
         memories = {track: memory for track, memory in memories.items() if track in faces}
         changed = {track: face for track, face in faces.items() if _needs_scoring(memories.get(track), face, number)}
         gone = set()
-        for (track, face), scores, is_face in zip(changed.items(), *model.score(list(changed.values())), strict=True):
+        scored = zip(changed.items(), *model.score(list(changed.values())), strict=True)
+        for (track, face), scores, is_face, quality in scored:
             # Where the detector has lost a face, only recognising it shows that it is still there.
             if is_face and not (track in missed and scores.max() < model.threshold):
-                seen = _Memory(scores, face.pixels, number)
+                seen = _Memory(scores, face.pixels, number, quality)
                 memories[track] = _remember(memories.get(track), seen, model.threshold)
             else:
                 gone.add(track)
-        matches = [
-            _steadied(model.decide(memories[track].scores[None], [(number, face.box)])[0], memories[track])
-            for track, face in faces.items()
-            if track not in gone
-        ]
-        yield frame, matches or [Match(None, None, "no_face", number)]
+        present = [(memories[track], face.box) for track, face in faces.items() if track not in gone]
+        yield frame, _matches(model, present, number) if present else [Match(None, None, "no_face", number)]
+
+
+def _matches(model: Recognizer, faces: list[tuple[_Memory, Box | None]], frame: int) -> list[Match]:
+    memories = [memory for memory, _ in faces]
+    scores, places = torch.stack([memory.scores for memory in memories]), [(frame, box) for _, box in faces]
+    matches = model.decide(scores, places, [memory.quality for memory in memories])
+    taken = {match.name for match in matches}
+    return [_steadied(match, memory, taken) for match, memory in zip(matches, memories, strict=True)]
 
 
 def _faces(model: Recognizer, tracker: Tracker | None, frame: Image.Image) -> tuple[dict[int, FaceCrop], set[int]]:
@@ -107,8 +115,10 @@ def _is_another_person(running: Tensor, scores: Tensor, threshold: float) -> boo
     return bool(scores[leader] < threshold and (has_fallen or is_overtaken))
 
 
-def _steadied(match: Match, memory: _Memory) -> Match:
-    if match.reason and memory.name is not None and match.candidate == memory.name and memory.doubts < GRACE_FRAMES:
+def _steadied(match: Match, memory: _Memory, taken: set[Any]) -> Match:
+    """A face keeps its name through a few doubtful frames, unless another face has `taken` that name in this one."""
+    had_name = memory.name is not None and match.candidate == memory.name
+    if match.reason and had_name and memory.name not in taken and memory.doubts < GRACE_FRAMES:
         memory.doubts += 1
         return replace(match, name=memory.name, reason=None)
     memory.name, memory.doubts = match.name, 0

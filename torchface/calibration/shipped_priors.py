@@ -38,7 +38,8 @@ _TONES = [
     {"unit_length": {"weight": 0.1}},
 ]
 _CLASSICAL = {"branches": {"gabor": _GABOR, "codes": _CODES, "tones": _TONES}}
-_DEEP_BRANCH = [{"landmarks": {}}, {"sface": {}}, _wccn(1, 64, 0.01, 0.01), {"unit_length": {"weight": 0.4}}]
+_SFACE_STAGE = {"sface": {"balanced": True}}
+_DEEP_BRANCH = [{"landmarks": {}}, _SFACE_STAGE, _wccn(1, 64, 0.01, 0.01), {"unit_length": {"weight": 0.4}}]
 _CENTROID = {"centroid": {"metric": "cosine", "newcomer_weight": 0.5}}
 
 _ROBUST = Recipe(None, 1, 50, [_CLASSICAL, _CENTROID])
@@ -54,15 +55,15 @@ _FUSED = Recipe(
     100,
     [{"branches": {"classical": [{"resize": {"pixels": 2500}}, _CLASSICAL], "deep": _DEEP_BRANCH}}, _CENTROID],
 )
-_DEEP = Recipe("yunet", 3, 112, [{"sface": {}}, {"centroid": {"metric": "cosine", "newcomer_weight": None}}])
+_DEEP = Recipe("yunet", 3, 112, [_SFACE_STAGE, {"looks": {"looks": 5}}])
 
 # Features that are fitted to one person have nobody to contrast them with, so every face is somewhat like them.
 # Over the strangers of 60 such models, on five face sets.
 _LONE = _normal(0.102, 0.087)
-# Over 940,000 pairs of the LFW people whose names start with A to F.
-_SFACE = _normal(0.089, 0.09)
+# Over 950,000 pairs of the LFW people whose names start with A to F, by `python -m benchmarks balance`.
+_SFACE = _normal(0.035, 0.095)
 # A household shares a camera, and often genes, as those strangers do not. This holds however few its people are.
-_SFACE_HOUSEHOLD = _normal(0.21, 0.09, gallery=1_000_000)
+_SFACE_HOUSEHOLD = _normal(0.163, 0.095, gallery=1_000_000)
 
 PRIORS = {
     "robust": Prior(_ROBUST, [_normal(0, 0.044)], lone_tails=[_LONE], settled_at=50),

@@ -14,7 +14,7 @@ from torchface.outputs.files import OutputFile
 from torchface.report.csv_files import csv_bytes
 from torchface.text import table_lines
 
-CSV_COLUMNS = ("file", "name", "score", "reason", "x", "y", "w", "h", "candidate", "frame")
+CSV_COLUMNS = ("file", "name", "score", "reason", "x", "y", "w", "h", "candidate", "frame", "quality")
 
 
 def csv_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> OutputFile:
@@ -23,7 +23,8 @@ def csv_output(path: Path, overwrite: bool, inputs: Sequence[Path]) -> OutputFil
 
 def _has_our_header(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.readline(200) == csv_bytes(CSV_COLUMNS, [])
+        # Version 0.2 had no column for quality.
+        return file.readline(200) in (csv_bytes(CSV_COLUMNS, []), csv_bytes(CSV_COLUMNS[:-1], []))
 
 
 class MatchOutput:
@@ -75,11 +76,13 @@ class MatchOutput:
         wanted = [match for match in matches if not self.only or match.name in self.only]
         for match in wanted:
             if self.as_json:
-                fields = {key: getattr(match, key) for key in ("name", "score", "reason", "box", "candidate")}
+                fields = {
+                    key: getattr(match, key) for key in ("name", "score", "reason", "box", "candidate", "quality")
+                }
                 print(json.dumps({"file": str(source), **fields, **frame}), flush=bool(frame))
             if self.csv_file:
                 answer, box = (match.name, match.score, match.reason), match.box or [None] * 4
-                self._csv_rows.append([str(source), *answer, *box, match.candidate, frame.get("frame")])
+                self._csv_rows.append([str(source), *answer, *box, match.candidate, frame.get("frame"), match.quality])
         return wanted
 
     def _print_table(self) -> None:

@@ -12,6 +12,7 @@ from torchface.errors import UserError, counted
 from torchface.text import exact_percent
 
 if TYPE_CHECKING:
+    from torchface.detection.detector import Box
     from torchface.recognizer.model import Recognizer
 
 AnyModel = Annotated[
@@ -35,13 +36,25 @@ def verify(
 ) -> None:
     """Say whether the largest faces in two photos are of one person."""
     verdict = _recognizer(model, device).verify(a.expanduser(), b.expanduser(), false_accept_rate)
+    other, has_several = verdict.other_match, max(verdict.face_counts) > 1
     if as_json:
-        print(json.dumps(verdict._asdict()))
-    else:
-        say(
-            f"{'The same person' if verdict.same else 'Not the same person'}: the score is {verdict.score:.3f}, and "
-            f"the threshold {verdict.threshold:.3f} for a false-accept rate of {exact_percent(false_accept_rate)}."
+        which = {"boxes": verdict.boxes, "other_match": other and other._asdict()}
+        print(json.dumps(verdict._asdict() | (which if has_several else {})))
+        return
+    say(
+        f"{'The same person' if verdict.same else 'Not the same person'}: the score is {verdict.score:.3f}, and "
+        f"the threshold {verdict.threshold:.3f} for a false-accept rate of {exact_percent(false_accept_rate)}."
+    )
+
+    def places(boxes: tuple["Box | None", ...]) -> str:
+        return " and ".join(
+            f"at {','.join(map(str, box or ()))} in {file}" for box, file in zip(boxes, (a, b), strict=True)
         )
+
+    if has_several:
+        say(f"There are several faces, and the largest were compared: those {places(verdict.boxes)}.")
+    if other:
+        say(f"Another pair does match, with a score of {other.score:.3f}: the faces {places(other.boxes)}.")
 
 
 def cluster(

@@ -8,7 +8,7 @@ from typer import Option
 
 from torchface.cli.options import Device, Model, Out, Overwrite, Settings, SkipDamaged, overrides
 from torchface.cli.terminal import command_line, say, say_where_to_look, tell, tell_notes
-from torchface.errors import UserError, collecting_notes
+from torchface.errors import UserError, attempt, collecting_notes
 
 if TYPE_CHECKING:
     from torchface.experiment.result import Result
@@ -59,20 +59,28 @@ def train(
 def _default_config(changes: dict[str, Any]) -> str:
     from torchface.config.loading import load_config
     from torchface.data.sets.dataset import FaceDataset
-    from torchface.experiment.recipe import needs_detector
-    from torchface.pretrained.weights import WeightsUnavailableError, require_weights
+    from torchface.experiment.recipe import finds_faces, kind_of_pictures
+    from torchface.pretrained.weights import require_weights
 
     data = load_config({}, {key: value for key, value in changes.items() if key.partition(".")[0] == "data"}).data
-    if "image.box" in changes or not needs_detector(FaceDataset(**dict(data))):
-        tell("The pictures are cropped faces, so this uses --config robust.")
+    dataset = FaceDataset(**dict(data))
+    kind, missing = "crops" if "image.box" in changes else kind_of_pictures(dataset), None
+    if kind != "crops":
+        missing = attempt(require_weights)
+    if kind == "colour crops" and not missing and finds_faces(dataset):
+        tell("The pictures are cropped faces in colour, so this uses --config deep. For a studio set, try robust.")
+        return "deep"
+    if kind != "photos":
+        tell(
+            "The pictures are cropped faces, so this uses --config robust.",
+            *(str(missing).split("\n") if missing else ()),
+        )
         return "robust"
-    try:
-        require_weights()
-    except WeightsUnavailableError as error:
+    if missing:
         tell(
             "The pictures are uncropped photos, but the pretrained weights are not at hand, so this uses --config "
             "photos. On everyday photos, that names about four in ten known faces, where deep names nearly all.",
-            *str(error).split("\n"),
+            *str(missing).split("\n"),
         )
         return "photos"
     tell("The pictures are uncropped photos, so this uses --config deep.")

@@ -39,6 +39,7 @@ def load_config(
         assign(values, key, _plain_copy(value))
         if key in values.get("grid", {}):
             values["grid"][key] = axis_values(key, [_plain_copy(value)])
+    _upgrade_deep(values)
 
     config = Config(**values)
     if (cells := math.prod(map(len, config.grid.values()))) > MAX_CELLS:
@@ -52,6 +53,16 @@ def load_config(
             except UserError as error:
                 raise UserError(f"In the grid: {error}") from None
     return config
+
+
+def _upgrade_deep(values: dict[str, Any]) -> None:
+    """The config.yaml of a `deep` run of version 0.2 would give a model that takes most babies for one another."""
+    classifier = values["classifier"].get("centroid", {})
+    if values.get("features") == [{"sface": {}}] and classifier.get("metric") == "cosine":
+        values["features"], values["classifier"] = [{"sface": {"balanced": True}}], {"looks": {}}
+        notify(
+            "These stages are an earlier deep, so the present one is used. To keep them, set sface.balanced to false"
+        )
 
 
 def _plain_copy(value: Any) -> Any:

@@ -4,6 +4,7 @@ from torchface.classifiers.bp import BPNetwork
 from torchface.classifiers.centroid import NearestCentroid
 from torchface.classifiers.farthest import Farthest
 from torchface.classifiers.knn import KNN
+from torchface.classifiers.looks import NearestLook
 from torchface.classifiers.rbf import RBFNetwork
 from torchface.features.align import Align
 from torchface.features.codes import Codes
@@ -45,6 +46,7 @@ CLASSIFIERS: dict[str, type[Stage]] = {
     "centroid": NearestCentroid,
     "farthest": Farthest,
     "knn": KNN,
+    "looks": NearestLook,
     "rbf": RBFNetwork,
 }
 STAGES = FEATURES | CLASSIFIERS

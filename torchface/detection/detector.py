@@ -1,6 +1,7 @@
 """What every face detector offers. Nothing outside this package knows which one is in use."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import ClassVar, NamedTuple
 
 from PIL import Image
@@ -15,7 +16,7 @@ class Detection(NamedTuple):
 
     x: float  # the centre
     y: float
-    width: float
+    width: float  # from ear to ear, also if the face lies on its side
     height: float
     score: float  # higher is surer, on the detector's own scale
     angle: float = 0  # degrees by which the picture was turned to find it
@@ -23,8 +24,9 @@ class Detection(NamedTuple):
 
     def box_in(self, image: Image.Image) -> Box:
         """The part of its box that lies inside the picture."""
-        corner = round(self.x - self.width / 2), round(self.y - self.height / 2)
-        return clipped((*corner, round(self.width), round(self.height)), image)
+        is_sideways = round(self.angle / 90) % 2
+        width, height = (self.height, self.width) if is_sideways else (self.width, self.height)
+        return clipped((round(self.x - width / 2), round(self.y - height / 2), round(width), round(height)), image)
 
     def moved(self, right: float, down: float) -> "Detection":
         landmarks = tuple((x + right, y + down) for x, y in self.landmarks)
@@ -51,6 +53,11 @@ class Detector(nn.Module):
     def __init__(self, smallest_face: int | None = None) -> None:
         super().__init__()
         self.smallest_face = smallest_face
+
+    @property
+    def computes_on_cpu(self) -> bool:
+        """If so, several threads call `detect` at once, each with its own pictures."""
+        return all(buffer.is_cpu for buffer in islice(self.buffers(), 1))
 
     def detect(self, images: Sequence[Image.Image]) -> list[list[Detection]]:
         """The faces in each upright picture, largest first."""

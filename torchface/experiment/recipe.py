@@ -3,10 +3,12 @@
 from collections import Counter
 from typing import Literal
 
+import numpy as np
 from PIL import Image
 
 from torchface.data.images.decoding import DamagedImageError, as_image, decode
-from torchface.data.images.preprocessor import spread
+from torchface.data.images.loading import DetectionStatus
+from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spread
 from torchface.data.sets.dataset import FaceDataset
 from torchface.detection.cascade import Cascade
 from torchface.errors import MissingExtraError, UserError
@@ -24,19 +26,39 @@ MAX_CROP_SIDE = 256
 SCENE_SHARE = 0.33
 PORTRAIT_SHARE = 0.52
 THUMBNAIL_PORTRAIT_SHARE = 0.42
+# The classic studio sets are grey. Crops in colour mostly come from everyday photos, where the pretrained network is
+# far ahead. They must be this large, their channels must differ by this many levels, and it must find their faces.
+MIN_COLOUR_SIDE, MIN_COLOURFULNESS, FOUND_SHARE = 48, 3, 0.8
 
 
-def needs_detector(dataset: FaceDataset) -> bool:
-    """Whether a fair share of the pictures are scenes, or most are portraits."""
+def kind_of_pictures(dataset: FaceDataset) -> Literal["photos", "colour crops", "crops"]:
+    """They are photos if a fair share of them are scenes, or most are portraits."""
 
-    def framing(index: int) -> str | None:
+    def framing(index: int) -> tuple[str, bool] | None:
         try:
-            return _framing(as_image(dataset.source.content(dataset.samples[index])))
+            image = as_image(dataset.source.content(dataset.samples[index]))
+            return _framing(image), min(image.size) >= MIN_COLOUR_SIDE and _has_colour(image)
         except DamagedImageError:
             return None
 
-    votes = Counter(filter(None, in_threads(framing, spread(len(dataset), SAMPLE))))
-    return 4 * votes["scene"] > votes.total() or 2 * votes["crop"] < votes.total()
+    found = list(filter(None, in_threads(framing, spread(len(dataset), SAMPLE))))
+    votes = Counter(kind for kind, _ in found)
+    if 4 * votes["scene"] > votes.total() or 2 * votes["crop"] < votes.total():
+        return "photos"
+    return "colour crops" if 2 * sum(has_colour for _, has_colour in found) > len(found) else "crops"
+
+
+def finds_faces(dataset: FaceDataset) -> bool:
+    """Whether the pretrained detector finds a face in nearly all of a sample of the pictures."""
+    preprocessor = Preprocessor(ImageSettings(detect="yunet", color=True)).sized_for(())
+    status = dataset.read(spread(len(dataset), SAMPLE), preprocessor).status
+    return bool((status < DetectionStatus.NONE).sum() >= FOUND_SHARE * (status != DetectionStatus.DAMAGED).sum())
+
+
+def _has_colour(image: Image.Image) -> bool:
+    """Grey pictures are often saved as RGB, so it is the pixels that tell."""
+    pixels = np.asarray(decode(image, color=True).resize((32, 32)))
+    return bool(np.ptp(pixels, axis=2).mean() > MIN_COLOURFULNESS)
 
 
 def _framing(image: Image.Image) -> Literal["scene", "portrait", "crop"]:

@@ -111,7 +111,13 @@ def _record_test_set(protocol: Protocol, saved: Fitted) -> None:
 
 
 def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records) -> Result:
-    result = Result.blank(saved.model, config, protocol.dataset, protocol.used)
+    # A photo that was left out of training, because it has no face or nobody's that fits, counts only if it is tested.
+    left_out = np.setdiff1d(protocol.saved_training, protocol.faces.photo_of[saved.faces])
+    tested = (
+        [] if protocol.is_estimate else [side for split in protocol.splits for side in (split.test, split.strangers)]
+    )
+    used = np.setdiff1d(protocol.used, np.setdiff1d(left_out, np.concatenate([left_out[:0], *tested])))
+    result = Result.blank(saved.model, config, protocol.dataset, used)
     result.verification, result.pairs = records.verification, records.pairs
     if protocol.of_pairs:
         result.accuracy_kind = "mean over folds of pairs"

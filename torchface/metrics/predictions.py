@@ -44,7 +44,7 @@ class Predictions:
     def judged_by(self, model: Pipeline, columns: Sequence[int] | None = None) -> "Predictions":
         """With the reasons that this model's threshold and margin give. `columns` are its best for each probe."""
         columns = [NOBODY] * len(self) if columns is None else columns
-        reasons = model.calibration.reasons(len(model.names), columns, self.score.tolist(), self.lead.tolist())
+        reasons = model.calibration.reasons(model.gallery_size, columns, self.score.tolist(), self.lead.tolist())
         return replace(self, reason=np.where(self.reason == "no_face", "no_face", [own or "" for own in reasons]))
 
     @property

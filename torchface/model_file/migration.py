@@ -1,11 +1,17 @@
-"""Bringing the tensors and settings of an older format up to date, so that the model answers as it did."""
+"""Bringing the tensors and settings of an older format up to date, one format at a time."""
 
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+from torchface.pretrained import balance
+
+# How the pairs of strangers scored under `deep`, as a centre and a deviation: in format 2, and once balanced.
+UNBALANCED_STRANGERS, BALANCED_STRANGERS = (0.089, 0.09), (0.035, 0.095)
 
 
 def from_format_1(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
@@ -35,6 +41,58 @@ def from_format_1(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
         "trained_on": trained_on,
         "allowances": {column: {} for column in marks.flatten().nonzero().flatten().tolist()},
     }
+
+
+def from_format_2(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
+    """In place. Format 3 balances the embeddings of `deep` and `fused`. Any other model answers as it did."""
+    features, classifier = settings["features"], settings["classifier"]
+    if classifier.get("centroid", {}).get("metric") != "cosine":
+        return
+    if features == [{"sface": {}}]:
+        _balance_deep(tensors, settings)
+        return
+    branches = list(features[0].get("branches", {}).values()) if len(features) == 1 else []
+    if branches and [_only(spec)[0] for spec in branches[-1]] == ["landmarks", "sface", "wccn", "unit_length"]:
+        branches[-1][1]["sface"]["balanced"] = True
+        _balance_fused(tensors, f"features.0.{len(branches) - 1}")
+
+
+def _balance_deep(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
+    """Each person's mean embedding becomes their one look, which counts as all the photos that it was made of."""
+    axes = tensors["features.0.axes"] = balance.shipped_axes().clone()
+    means, counts, *_ = (
+        tensors.pop(f"classifier.{name}") for name in ("centroids", "counts", "enrolled", "fitted_classes")
+    )
+    templates = balance.balanced(F.normalize(means) * balance.CLEAR_LENGTH, axes)
+    learned = {
+        "gallery": templates,
+        "columns": torch.arange(len(means)),
+        "counts": counts.flatten(),
+        "vouched": torch.ones(len(means)),
+        "templates": templates[None].clone(),
+        "look_count": torch.tensor(len(means)),
+    }
+    tensors |= {f"classifier.{name}": tensor for name, tensor in learned.items()}
+    settings["features"], settings["classifier"] = [{"sface": {"balanced": True}}], {"looks": {"looks": 5}}
+
+    # The photos are gone, so each threshold keeps its place among strangers' scores, on the new scale.
+    (old_center, old_deviation), (center, deviation) = UNBALANCED_STRANGERS, BALANCED_STRANGERS
+    state, stretch = settings["calibration"], deviation / old_deviation
+    allowances = (tail for allowance in state["allowances"].values() for tail in allowance.get("tails", ()))
+    for tail in (*state["tails"], *state.get("pair_tails", ()), *allowances):
+        tail["deviation"] *= stretch
+        for name in ("center", "ceiling"):
+            if tail.get(name) is not None:
+                tail[name] = center + (tail[name] - old_center) * stretch
+
+
+def _balance_fused(tensors: dict[str, Tensor], branch: str) -> None:
+    """The axes are taken out of all that was learned from SFace's embeddings, which end each person's centroid."""
+    axes = tensors[f"{branch}.1.axes"] = balance.shipped_axes().clone()
+    tensors[f"{branch}.2.mean"] = balance.without_axes(tensors[f"{branch}.2.mean"], axes)
+    tensors[f"{branch}.2.axes"] = balance.without_axes(tensors[f"{branch}.2.axes"].T, axes).T
+    deep_part = tensors["classifier.centroids"][:, -axes.shape[1] :]
+    deep_part.copy_(F.normalize(balance.without_axes(deep_part, axes)) * deep_part.norm(dim=1, keepdim=True))
 
 
 def _only(spec: dict[str, Any]) -> tuple[str, dict[str, Any]]:

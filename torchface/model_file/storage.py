@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from torchface.errors import UserError
-from torchface.model_file.migration import from_format_1
+from torchface.model_file.migration import from_format_1, from_format_2
 from torchface.outputs.files import OutputFile, locked
 from torchface.outputs.folders import remove_staged
 
 FILE_NAME = "model.safetensors"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def locate(run: str | Path) -> Path:
@@ -65,6 +65,8 @@ def read(run: str | Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         settings = json.loads(metadata["settings"])
         if version == 1:
             from_format_1(tensors, settings)
+        if version <= 2:
+            from_format_2(tensors, settings)
         return tensors, settings
     except UserError:
         raise

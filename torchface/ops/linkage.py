@@ -12,15 +12,17 @@ from torchface.ops.products import inner
 from torchface.progress import track
 
 
-def average_linkage(x: Tensor, limit: float) -> Tensor:
+def average_linkage(x: Tensor, limit: float, by_dot_product: bool = False) -> Tensor:
     """(N, D) rows -> (N,) clusters, each named by its first row.
 
-    Clusters merge while the mean squared distance between their rows is at most `limit`.
+    Clusters merge while the mean squared distance between their rows is at most `limit`. With `by_dot_product`, that
+    distance is taken to be 2 - 2 a·b, as it is between unit vectors, however long the rows are.
     """
     if not len(x):
         return x.new_zeros(0, dtype=torch.int64)
-    means = x - x.mean(0)  # about the middle, products cancel least
-    squares, sizes = means.square().sum(1), torch.ones_like(means[:, 0])
+    means = x.clone() if by_dot_product else x - x.mean(0)  # about the middle, products cancel least
+    sizes = torch.ones_like(means[:, 0])
+    squares = sizes.clone() if by_dot_product else means.square().sum(1)
     cluster_of = alive = stale = torch.arange(len(x), device=x.device)
     nearest, distance = torch.zeros_like(alive), torch.zeros_like(sizes)
     while len(alive) > 1:

@@ -1,5 +1,6 @@
 """Computing in full float32 whatever the caller has switched on. Autocast and TF32 keep three decimal digits."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,8 +9,12 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from torchface.errors import UserError
+
 P = ParamSpec("P")
 T = TypeVar("T")
+
+PRECISION_VARIABLE = "TORCHFACE_PRECISION"
 
 _AUTOCAST_DEVICES = ("cpu", "cuda")
 _SWITCHES: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, torch.backends.mkldnn.conv)  # type: ignore[attr-defined]
@@ -30,6 +35,15 @@ def full_precision(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
 
     return precise
+
+
+def cpu_precision() -> torch.dtype:
+    """The type for SFace's inner layers: bfloat16 if this CPU has instructions for it, unless the user forbids that."""
+    if (asked := os.environ.get(PRECISION_VARIABLE, "auto")) not in ("auto", "float32", "bfloat16"):
+        raise UserError(f"{PRECISION_VARIABLE} should be auto, float32 or bfloat16; got {asked}.")
+    has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    is_fast = torch.backends.mkldnn.is_available() and has_instructions()
+    return torch.bfloat16 if asked == "bfloat16" or (asked == "auto" and is_fast) else torch.float32
 
 
 def _autocast_devices() -> list[str]:

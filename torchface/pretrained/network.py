@@ -1,5 +1,6 @@
 """What the pretrained networks share: they are frozen, and empty until they are filled."""
 
+import threading
 from typing import Any, ClassVar, Self
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor, nn
 
 from torchface.pretrained.onnx_file import OnnxFile
 from torchface.pretrained.weights import Weights, fetch
+
+_loading = threading.Lock()
 
 
 class PretrainedNetwork(nn.Module):
@@ -28,9 +31,10 @@ class PretrainedNetwork(nn.Module):
 
     def load_pretrained(self) -> Self:
         """Fills it with the published weights, unless it is already filled. May raise `WeightsUnavailableError`."""
-        if not self.is_loaded:
-            state = self._state_from(OnnxFile(fetch(self.weights)))
-            self.load_state_dict({name: tensor.to(self.device) for name, tensor in state.items()})
+        with _loading:  # several threads may be the first to run it
+            if not self.is_loaded:
+                state = self._state_from(OnnxFile(fetch(self.weights)))
+                self.load_state_dict({name: tensor.to(self.device) for name, tensor in state.items()})
         return self
 
     def _state_from(self, file: OnnxFile) -> dict[str, Tensor]:

@@ -1,13 +1,17 @@
 """SFace (Zhong et al., 2021): a MobileNet that embeds an aligned face in 128 numbers."""
 
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torchface.ops.convolution import convolve, mix_channels
+from torchface.ops.convolution import convolve
+from torchface.ops.precision import cpu_precision
 from torchface.ops.products import linear
+from torchface.ops.threads import in_groups, in_threads
 from torchface.pretrained.network import PretrainedNetwork
 from torchface.pretrained.onnx_file import OnnxFile, Quantised
 from torchface.pretrained.weights import SFACE
@@ -31,7 +35,8 @@ CPU_BATCH, GPU_BATCH = 16, 256
 class SFace(PretrainedNetwork):
     """(N, 3, 112, 112) aligned RGB faces in 0-1 -> (N, 128) embeddings, to be compared by their cosine.
 
-    Its `state_dict` keeps the weights in int8, as they are published. It computes in float32.
+    Its `state_dict` keeps the weights in int8, as they are published. `forward` computes in float32, and so does
+    `embed`, except on a CPU that is fast at bfloat16.
     """
 
     weights = SFACE
@@ -57,15 +62,25 @@ class SFace(PretrainedNetwork):
             return self(faces)
         if not len(faces):
             return faces.new_zeros(0, EMBEDDING_SIZE)
-        early, late = (torch.get_num_threads(), CPU_BATCH) if faces.device.type == "cpu" else (GPU_BATCH, GPU_BATCH)
-        maps = (torch.cat([self._early(few) for few in batch.split(early)]) for batch in faces.split(late))
-        return torch.cat([self._late(batch) for batch in maps])
+        if not faces.is_cpu:
+            return torch.cat([self(batch) for batch in faces.split(GPU_BATCH)])
+        return torch.cat(in_threads(partial(self._embed_on_cpu, cpu_precision()), in_groups(faces, CPU_BATCH)))  # type: ignore[arg-type]
 
-    def _early(self, x: Tensor) -> Tensor:
-        return self.layers[:EARLY_LAYERS](((x * 255 - 127.5) / 128).contiguous(memory_format=torch.channels_last))
+    @torch.no_grad()
+    def _embed_on_cpu(self, precision: torch.dtype, faces: Tensor) -> Tensor:
+        maps = [self._early(few, precision) for few in faces.split(torch.get_num_threads())]
+        return self._late(torch.cat(maps))
+
+    def _early(self, x: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
+        x = self.layers[0](((x * 255 - 127.5) / 128).contiguous(memory_format=torch.channels_last)).to(precision)
+        for layer in islice(self.layers, 1, EARLY_LAYERS):
+            x = layer(x)
+        return x
 
     def _late(self, x: Tensor) -> Tensor:
-        return self.head(self.layers[EARLY_LAYERS:](x))
+        for layer in islice(self.layers, EARLY_LAYERS, None):
+            x = layer(x)
+        return self.head(x.float())
 
     def _state_from(self, file: OnnxFile) -> dict[str, Tensor]:
         state: dict[str, Tensor] = {}
@@ -98,14 +113,14 @@ class _QuantisedLayer(nn.Module):
         self.register_buffer("zero_points", torch.empty(outputs, blocks, dtype=torch.int8))
         self.register_buffer("bias", torch.empty(outputs))
         self.register_buffer("weight", torch.empty(0), persistent=False)
+        self._in_bfloat16: tuple[Tensor, ...] = ()  # copies for a CPU, made when they are first needed
 
     def _load_from_state_dict(self, *args: Any) -> None:
         super()._load_from_state_dict(*args)
+        self._in_bfloat16 = ()
         with torch.inference_mode(False):  # the weight outlives the call that first needed it
             weight = Quantised(self.codes, self.scales, self.zero_points).dequantised()
-            weight = weight.unflatten(1, (-1, self.size, self.size)).contiguous(memory_format=torch.channels_last)
-            # oneDNN's product reads a pointwise layer's weights as they lie, if the outputs run fastest.
-            self.weight = weight.transpose(0, 1).contiguous().transpose(0, 1) if self.size == 1 else weight
+            self.weight = weight.unflatten(1, (-1, self.size, self.size)).contiguous(memory_format=torch.channels_last)
 
 
 class _Convolution(_QuantisedLayer):
@@ -119,9 +134,11 @@ class _Convolution(_QuantisedLayer):
         self.register_buffer("slope", torch.empty(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.size == 1:
-            return F.prelu(mix_channels(x, self.weight, self.bias), self.slope)
-        return F.prelu(convolve(x, self.weight, self.bias, self.stride), self.slope)
+        weight, bias, slope = self.weight, self.bias, self.slope
+        if x.dtype == torch.bfloat16:
+            self._in_bfloat16 = self._in_bfloat16 or tuple(tensor.bfloat16() for tensor in (weight, bias, slope))
+            weight, bias, slope = self._in_bfloat16
+        return F.prelu(convolve(x, weight, bias, self.stride), slope)
 
 
 class _Head(_QuantisedLayer):

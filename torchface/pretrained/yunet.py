@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from torchface.ops.constants import constant
 from torchface.ops.convolution import convolve, max_pool
 from torchface.pretrained.network import PretrainedNetwork
 from torchface.pretrained.onnx_file import OnnxFile
@@ -48,17 +49,32 @@ class YuNet(PretrainedNetwork):
         self.heads = nn.ModuleList(_unit(width, sum(OUTPUTS), relu=False) for _ in STRIDES)
 
     def forward(self, x: Tensor) -> Proposals:
+        outputs, cells = self._outputs(x)
+        return _decoded(outputs, cells)
+
+    def likely(self, x: Tensor, least_score: float) -> tuple[Tensor, Proposals]:
+        """Only the proposals that reach a score, without the axis K, and the picture that each is from.
+
+        Nearly all cells see nothing, so this saves working out their boxes and landmarks.
+        """
+        outputs, cells = self._outputs(x)
+        pictures, chosen = (_scores(outputs) >= least_score).nonzero().unbind(1)
+        return pictures, _decoded(outputs[pictures, chosen], cells[chosen])
+
+    def _outputs(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The heads' (N, K, 16) outputs, and the x, y and stride of each of the K cells."""
         self.load_pretrained()
+        cells = _cells(*x.shape[2:], like=x)
         x = self.stem(x.contiguous(memory_format=torch.channels_last))
         maps: list[Tensor] = []
         for depth, stage in enumerate(self.stages):
             x = stage(max_pool(x) if depth else x)
             maps = [x, *maps][: len(STRIDES)]
-        outputs: list[Proposals] = []
-        for finer, neck, head, stride in zip(maps, self.necks, self.heads, STRIDES[::-1], strict=True):
+        outputs: list[Tensor] = []
+        for finer, neck, head in zip(maps, self.necks, self.heads, strict=True):
             x = neck(finer + F.interpolate(x, scale_factor=2.0) if outputs else finer)
-            outputs.insert(0, _decoded(head(x), stride))
-        return Proposals(*(torch.cat(parts, dim=1) for parts in zip(*outputs, strict=True)))
+            outputs.insert(0, head(x).flatten(2).transpose(1, 2))
+        return torch.cat(outputs, dim=1), cells
 
     def _state_from(self, file: OnnxFile) -> dict[str, Tensor]:
         layers = [[file[name] for name in names] for names in file.convolutions]
@@ -83,8 +99,7 @@ class _Convolution(nn.Module):
         self.register_buffer("bias", torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = convolve(x, self.weight, self.bias, self.stride)
-        return x.relu_() if self.relu else x
+        return convolve(x, self.weight, self.bias, self.stride, self.relu)
 
 
 def _unit(inputs: int, outputs: int, relu: bool = True) -> nn.Module:
@@ -92,14 +107,24 @@ def _unit(inputs: int, outputs: int, relu: bool = True) -> nn.Module:
     return nn.Sequential(_Convolution(inputs, outputs, size=1), _Convolution(1, outputs, size=3, relu=relu))
 
 
-def _decoded(outputs: Tensor, stride: int) -> Proposals:
-    """From a head's (N, 16, h, w), which measures in cells from each cell."""
-    rows, columns = (torch.arange(side, dtype=outputs.dtype, device=outputs.device) for side in outputs.shape[2:])
-    # The network counts from the middle of the first pixel.
-    cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=2).flatten(0, 1) * stride + 0.5
-    is_face, box, is_object, landmarks = outputs.flatten(2).transpose(1, 2).split(OUTPUTS, dim=2)
+@constant
+def _cells(height: int, width: int) -> Tensor:
+    """(K, 3): each cell's x, y and stride. The network counts from the middle of the first pixel."""
+    grids = (torch.cartesian_prod(torch.arange(0, height, step), torch.arange(0, width, step)) for step in STRIDES)
+    return torch.cat([F.pad(grid.flip(1) + 0.5, (0, 1), value=step) for grid, step in zip(grids, STRIDES, strict=True)])
+
+
+def _scores(outputs: Tensor) -> Tensor:
+    is_face, _, is_object, _ = outputs.split(OUTPUTS, dim=-1)
+    return (is_face.sigmoid() * is_object.sigmoid()).sqrt()[..., 0]
+
+
+def _decoded(outputs: Tensor, cells: Tensor) -> Proposals:
+    """From (..., 16) outputs, which measure in strides from their (..., 3) cells."""
+    _, box, _, landmarks = outputs.split(OUTPUTS, dim=-1)
+    place, stride = cells[..., :2], cells[..., 2:]
     return Proposals(
-        (is_face.sigmoid() * is_object.sigmoid()).sqrt()[..., 0],
-        torch.cat([cells + box[..., :2] * stride, box[..., 2:].exp() * stride], dim=2),
-        cells[:, None] + landmarks.unflatten(2, (5, 2)) * stride,
+        _scores(outputs),
+        torch.cat([place + box[..., :2] * stride, box[..., 2:].exp() * stride], dim=-1),
+        place[..., None, :] + landmarks.unflatten(-1, (5, 2)) * stride[..., None],
     )

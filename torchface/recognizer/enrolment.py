@@ -75,7 +75,7 @@ def _names_for(model: Pipeline, scores: Tensor) -> list[Any]:
 def _require_same_person(model: Pipeline, column: int, scores: Tensor, others: list[Label]) -> None:
     if not model.calibration.state.tails:  # without a threshold, nothing tells
         return
-    name, lenient = model.names[column], model.calibration.threshold(len(model.names), rate=DOUBTFUL_RATE)
+    name, lenient = model.names[column], model.calibration.threshold(model.gallery_size, rate=DOUBTFUL_RATE)
     if 2 * len(others) > len(scores) or scores[:, column].max() < lenient:
         likeness = f", but like {some(sorted_labels(others))}" if others else ""
         raise UserError(
@@ -87,7 +87,9 @@ def _require_same_person(model: Pipeline, column: int, scores: Tensor, others: l
 def _add(model: Pipeline, name: Label, column: int, pixels: Tensor, embeddings: Tensor, force: bool) -> None:
     before = copy.deepcopy(model.classifier), model.calibration.state.model_copy(deep=True), model.names
     is_new = column == len(model.names)
-    model.classifier.add(embeddings, column)
+    # Forced faces are added one by one, so that each can found a look of its own, as photos from childhood may need to.
+    for faces in embeddings.split(1) if force and not is_new else [embeddings]:
+        model.classifier.add(faces, column)
     _rename(model, [*model.names, name] if is_new else model.names)
     scores = run(model.classifier, embeddings)
     model.calibration.admit(model.features, model.classifier, pixels, scores, column, model.prior)

@@ -1,6 +1,8 @@
 """From a picture to a name: detect, embed, compare, decide."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import compress, zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torchface.calibration.calibration import Calibration
-from torchface.calibration.decision import Match, Verdict, top_two
+from torchface.calibration.decision import Match, OtherMatch, Verdict, top_two
 from torchface.calibration.policy import MIN_PEOPLE
 from torchface.calibration.prior import Prior
 from torchface.data.images.decoding import DamagedImageError
@@ -16,14 +18,19 @@ from torchface.data.images.preprocessor import FaceCrop, Preprocessor
 from torchface.detection.detector import Box
 from torchface.errors import UserError, counted, some
 from torchface.ops.devices import upload
+from torchface.ops.products import inner
 from torchface.recognizer.inputs import Label, as_faces, as_pictures, picture_name, require_readable
 from torchface.recognizer.priors import prior_for
 from torchface.recognizer.provenance import Provenance
+from torchface.recognizer.second_opinion import confirming_stages, confirming_threshold
 from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
 from torchface.stages.executor import learns_anything, run
+from torchface.stages.quality import collecting_quality
 
 PICTURES_AT_ONCE = 256
+# A second face in one picture gets the same name only at a false-accept rate that is this many times lower.
+SECOND_FACE_STRICTNESS = 1000
 
 
 class Pipeline(nn.Module):
@@ -66,18 +73,22 @@ class Pipeline(nn.Module):
     def identify_faces(self, by_picture: Sequence[Sequence[FaceCrop]], first: int = 0) -> list[Match]:
         """`identify`, for faces that are already cut out. The pictures are numbered from `first`."""
         places = [(index, face.box) for index, faces in enumerate(by_picture, first) for face in faces]
-        scores, are_faces = self.score([face for faces in by_picture for face in faces])
-        seen = [match for match, is_face in zip(self.decide(scores, places), are_faces, strict=True) if is_face]
+        scores, are_faces, qualities = self.score([face for faces in by_picture for face in faces])
+        kept = [index for index, is_face in enumerate(are_faces) if is_face]
+        scores = scores if len(kept) == len(scores) else scores[torch.tensor(kept, dtype=torch.int64)]
+        seen = self.decide(scores, [places[index] for index in kept], [qualities[index] for index in kept])
         empty = set(range(first, first + len(by_picture))) - {match.image for match in seen}
         return sorted(seen + [Match(None, None, "no_face", index) for index in empty], key=lambda match: match.image)
 
     @torch.no_grad()
-    def score(self, faces: Sequence[FaceCrop]) -> tuple[Tensor, list[bool]]:
-        """The faces' (N, classes) scores, and whether each looks like a face at all."""
+    def score(self, faces: Sequence[FaceCrop]) -> tuple[Tensor, list[bool], Sequence[float | None]]:
+        """The faces' (N, classes) scores, whether each looks like a face at all, and the quality of each."""
         if not faces:
-            return torch.empty((0, len(self.names))), []
-        pixels = self._stacked(faces)
-        return self(pixels), self.calibration.are_faces(pixels).tolist()
+            return torch.empty((0, len(self.names))), [], []
+        pixels = self.stacked(faces)
+        with collecting_quality() as qualities:
+            scores = self(pixels)
+        return scores, self.calibration.are_faces(pixels).tolist(), qualities or [None] * len(faces)
 
     def forward(self, faces: Tensor) -> Tensor:
         """(N, classes) scores, in the order of `names`, for (N, C, H, W) faces of the model's size.
@@ -86,14 +97,35 @@ class Pipeline(nn.Module):
         """
         return run(self.classifier, self.features(upload(as_faces(faces), self.device)))
 
-    def decide(self, scores: Tensor, places: Sequence[tuple[int, Box | None]]) -> list[Match]:
+    def decide(
+        self, scores: Tensor, places: Sequence[tuple[int, Box | None]], qualities: Sequence[float | None] = ()
+    ) -> list[Match]:
         """A Match for each row of scores. `places` has each face's picture and box."""
         columns, best, leads = (part.tolist() for part in top_two(scores))
-        reasons = self.calibration.reasons(len(self.names), columns, best, leads)
-        return [
-            Match(None if reason else self.names[column], score, reason, *place, self.names[column])
-            for column, score, reason, place in zip(columns, best, reasons, places, strict=True)
+        reasons = self.calibration.reasons(self.gallery_size, columns, best, leads)
+        matches = [
+            Match(None if reason else self.names[column], score, reason, image, box, self.names[column], quality)
+            for column, score, reason, (image, box), quality in zip_longest(columns, best, reasons, places, qualities)
         ]
+        return self._with_each_name_once(matches)
+
+    def _with_each_name_once(self, matches: list[Match]) -> list[Match]:
+        """Two faces in one picture are nearly always two people, and often relatives who look alike.
+
+        So the weaker of two matches for one name must be far surer. It still can be, in a mirror or a collage.
+        """
+        settings, taken = self.calibration.settings, set()
+        if not settings or settings.false_accept_rate == 1:
+            return matches
+        named = [index for index, match in enumerate(matches) if match.box and not match.reason]
+        for index in sorted(named, key=lambda index: -(matches[index].score or 0)):
+            match = matches[index]
+            if (match.image, match.name) in taken:
+                rate = settings.false_accept_rate / SECOND_FACE_STRICTNESS
+                if (match.score or 0) < self.calibration.threshold(self.gallery_size, rate=rate):
+                    matches[index] = replace(match, name=None, reason="unknown")
+            taken.add((match.image, match.name))
+        return matches
 
     # The same steps, stopping earlier
 
@@ -125,7 +157,7 @@ class Pipeline(nn.Module):
     @torch.no_grad()
     def embed_faces(self, faces: Sequence[FaceCrop]) -> tuple[Tensor, Tensor]:
         """The (N, D) embeddings of faces that are already cut out, and whether each looks like a face at all."""
-        pixels = self._stacked(faces)
+        pixels = self.stacked(faces)
         return self.features(pixels).flatten(1), self.calibration.are_faces(pixels)
 
     def verify(self, a: Any, b: Any, false_accept_rate: float = 0.001) -> Verdict:
@@ -138,13 +170,35 @@ class Pipeline(nn.Module):
         if len(pictures) != 2:
             raise UserError("verify compares one picture with one other. For many, use embed.")
         ((_, by_picture),) = self._faces_in(pictures)
-        faces = [own[0] for own in by_picture if own]
-        embeddings, are_faces = self.embed_faces(faces) if len(faces) == 2 else (None, list(map(bool, by_picture)))
-        if embeddings is None or not all(are_faces):
-            missing = (picture_name(pictures, index) for index, is_face in enumerate(are_faces) if not is_face)
-            raise UserError(f"No face was found in {some(missing)}.")
-        score = float(self.classifier.pair_scores(*embeddings.split(1)))
-        return Verdict(score >= threshold, score, threshold)
+        (first, first_boxes), (second, second_boxes) = (
+            self._true_faces(faces, picture_name(pictures, index)) for index, faces in enumerate(by_picture)
+        )
+        scores = self.pair_scores(first, second, false_accept_rate).cpu()
+        verdict = Verdict(float(scores[0, 0]) >= threshold, float(scores[0, 0]), threshold)
+        verdict.boxes, verdict.face_counts = (first_boxes[0], second_boxes[0]), (len(first), len(second))
+        # Each pair of faces is one more chance of a false match, so they share the rate between them.
+        if not verdict.same and scores.max() >= self.pair_threshold(false_accept_rate / scores.numel()):
+            row, column = divmod(int(scores.argmax()), len(second))
+            verdict.other_match = OtherMatch((first_boxes[row], second_boxes[column]), float(scores.max()))
+        return verdict
+
+    def _true_faces(self, faces: Sequence[FaceCrop], picture: str) -> tuple[Tensor, list[Box | None]]:
+        """The pixels and boxes of those crops of one picture that look like faces. None at all is an error."""
+        if not faces or not (are_faces := self.calibration.are_faces(pixels := self.stacked(faces))).any():
+            raise UserError(f"No face was found in {picture}.")
+        return pixels[are_faces], [face.box for face in compress(faces, are_faces.tolist())]
+
+    @torch.no_grad()
+    def pair_scores(self, first: Tensor, second: Tensor, false_accept_rate: float) -> Tensor:
+        """The (N, M) scores that `verify` holds against its threshold, for N and M faces of the model's size."""
+        pixels, sizes = torch.cat([first, second]), [len(first), len(second)]
+        scores = self.classifier.similarities(*self.features(pixels).flatten(1).split(sizes))
+        if (confirming := confirming_stages(self.features)) is None:
+            return scores
+        # The lower of the two opinions counts, each measured from its own threshold.
+        a, b = confirming(pixels).split(sizes)
+        shift = self.pair_threshold(false_accept_rate) - confirming_threshold(false_accept_rate)
+        return scores.minimum(inner(a, b) + shift)
 
     def pair_threshold(self, false_accept_rate: float) -> float:
         """The similarity of two embeddings that this share of strangers' pairs reach."""
@@ -173,9 +227,10 @@ class Pipeline(nn.Module):
                 yield upload(part := pixels[first : first + step], self.device), [True] * len(part)
             return
         for _, by_picture in self._faces_in(pictures):
-            yield self._stacked([faces[0] for faces in by_picture if faces]), list(map(bool, by_picture))
+            yield self.stacked([faces[0] for faces in by_picture if faces]), list(map(bool, by_picture))
 
-    def _stacked(self, faces: Sequence[FaceCrop]) -> Tensor:
+    def stacked(self, faces: Sequence[FaceCrop]) -> Tensor:
+        """The faces as (N, C, H, W) uint8, on the model's device."""
         pixels = np.array([face.pixels for face in faces], np.uint8).reshape(-1, *self.preprocessor.shape)
         return upload(torch.from_numpy(pixels), self.device)
 
@@ -193,7 +248,12 @@ class Pipeline(nn.Module):
     @property
     def threshold(self) -> float:
         """The least score that earns a name. That of a person who was enrolled later may be higher."""
-        return self.calibration.threshold(len(self.names))
+        return self.calibration.threshold(self.gallery_size)
+
+    @property
+    def gallery_size(self) -> int:
+        """How many separate chances a stranger has to match. The threshold rises with it."""
+        return self.classifier.gallery_size if self.names else 0
 
     @property
     def people(self) -> bool:

@@ -1,10 +1,12 @@
 """Which face in a labelled photo is the person's: the one that fits their other photos."""
 
 from collections.abc import Callable
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.calibration.tail import robust_spread
@@ -20,10 +22,14 @@ from torchface.stages.feature_set import FeatureSet
 
 # A person's photos are compared with this many of their others, and with this many faces of other people.
 MAX_COMPARED = 200
+# Near-copies are looked for among this many of a person's faces.
+MAX_SEARCHED = 2000
 # A photo is called a misfit only if the person's others are this many deviations closer than strangers are.
 CLEAR_SEPARATION = 4
 # Halfway from a stranger's fit to the person's usual one.
 PLAIN_LEAD = 0.5
+# Embeddings are compared at unit length. Within this squared distance, a cosine of 0.9, two are copies of one shot.
+NEAR_COPY = 0.2
 
 
 def subjects_in(
@@ -76,17 +82,22 @@ def choose_subjects(
     chosen, smaller, unclear, misfits = [], [], [], []
     for label in faces.classes:
         own = np.flatnonzero(faces.labels == label)
-        fit, is_clear = _fits(embeddings, own, photos[own], np.flatnonzero(faces.labels != label))
+        others, odd = np.flatnonzero(faces.labels != label), []
+        fit, is_clear, halfway = _fits(embeddings, own, photos[own], others)
         for photo in np.unique(photos[own]).tolist():
             candidates = np.flatnonzero(photos[own] == photo)
             place = _subject(fit[candidates], status[photo])
             if place is None:
                 unclear.append(photo)
             elif is_clear and fit[candidates[place]] < PLAIN_LEAD / 2 and not is_rough:
-                misfits.append(photo)
+                odd.append(own[candidates[place]])
             else:
                 chosen.append(own[candidates[place]])
                 smaller += [photo] * (place > 0)
+        if odd:
+            is_a_look = _form_a_look(embeddings, np.array(odd), others, halfway)
+            chosen += list(compress(odd, is_a_look))
+            misfits += photos[odd][~is_a_look].tolist()
     for sentence, listed in [
         ("In these photos a smaller face was learned from, as it fits the person's other photos", smaller),
         ("These photos are left out, as they have several faces and none is plainly the person's", unclear),
@@ -95,6 +106,18 @@ def choose_subjects(
         if listed:
             notify(sentence, map(name_of, listed))
     return np.sort(np.array(chosen, dtype=int))
+
+
+def _form_a_look(embeddings: Tensor, odd: np.ndarray, others: np.ndarray, halfway: float) -> np.ndarray:
+    """Which faces that fit none of a person's usual photos are still theirs, as photos from their childhood are.
+
+    Such a face is within the squared distance `halfway` of another odd face, which is no copy of it. A face that is as
+    near to someone else's was filed under the wrong name.
+    """
+    among_odd = torch.cdist(embeddings[odd], embeddings[odd]).square().cpu().numpy()
+    nearest = np.where(among_odd < NEAR_COPY, np.inf, among_odd).min(1)
+    to_others = torch.cdist(embeddings[odd], embeddings[others]).square().cpu().numpy().min(1, initial=np.inf)
+    return nearest < np.minimum(halfway, to_others)
 
 
 def _subject(fits: np.ndarray, status: DetectionStatus) -> int | None:
@@ -112,30 +135,51 @@ def _embeddings(faces: FeatureSet, features: Chain, fitted: bool) -> Tensor:
         # The labels are in doubt, so each face is taken for a person of its own.
         features = executor.unfitted(features, clamp_to_data=True)
         executor.fit(features, faces.relabelled(np.arange(len(faces))))
-    return collect(executor.transform(features, faces).floats()).flatten(1)
+    return F.normalize(collect(executor.transform(features, faces).floats()).flatten(1))
 
 
-def _fits(embeddings: Tensor, own: np.ndarray, photos: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, bool]:
-    """How well each of a person's faces fits their other photos: 1 as well as is usual, and 0 as a stranger would.
+class _Fits(NamedTuple):
+    """How well each of a person's faces fits their other photos."""
 
-    Also whether these features keep the two clearly apart.
-    """
+    values: np.ndarray  # 1 as well as is usual, and 0 as a stranger would
+    is_clear: bool = False  # whether these features keep those two clearly apart
+    halfway: float = 0  # the squared distance between them
+
+
+def _fits(embeddings: Tensor, own: np.ndarray, photos: np.ndarray, others: np.ndarray) -> _Fits:
+    """A burst of near-copies would be all that is usual for a person, so a face may also fit the others alone."""
+    with_all = _fits_with(embeddings, own, photos, others, np.unique(photos))
+    is_copy = (torch.cdist(embeddings[own], embeddings[own[:MAX_SEARCHED]]).square() < NEAR_COPY).tril(-1).any(1)
+    originals = np.unique(photos[~is_copy.cpu().numpy()])
+    if len(originals) == len(np.unique(photos)):
+        return with_all
+    with_originals = _fits_with(embeddings, own, photos, others, originals)
+    if not with_originals.is_clear:
+        return with_all
+    return with_originals._replace(values=np.maximum(with_all.values, with_originals.values))
+
+
+def _fits_with(
+    embeddings: Tensor, own: np.ndarray, photos: np.ndarray, others: np.ndarray, compared: np.ndarray
+) -> _Fits:
+    """`own` are the person's faces, in these `photos`, and each is measured against the photos in `compared`."""
 
     def distances(indices: np.ndarray) -> np.ndarray:
         return torch.cdist(embeddings[own], embeddings[indices]).square().cpu().numpy()
 
-    compared = np.unique(photos)[:MAX_COMPARED]
+    compared = compared[:MAX_COMPARED]
     apart = distances(own[in_use := np.isin(photos, compared)])
     # Two faces in one photo are surely two people.
     together = (photos[:, None] == photos[in_use]) & (own[:, None] != own[in_use])
     strangers = np.concatenate([apart[together], distances(others[:: len(others) // MAX_COMPARED + 1]).ravel()])
     if len(compared) < 2 or not len(strangers):
-        return np.ones(len(own)), False
+        return _Fits(np.ones(len(own)))
     by_photo = np.stack([apart[:, photos[in_use] == photo].min(1) for photo in compared], axis=1)
     costs = np.nanmedian(np.where(photos[:, None] == compared, np.nan, by_photo), axis=1)
-    gap = np.median(strangers) - np.median([costs[photos == photo].min() for photo in compared])
+    usual_stranger = float(np.median(strangers))
+    gap = usual_stranger - float(np.median([costs[photos == photo].min() for photo in compared]))
     is_apart = len(strangers) > 2 and gap > CLEAR_SEPARATION * robust_spread(strangers)
     # With two photos, the usual fit is that of the likest pair of faces, who may be so by chance.
     if gap <= 0 or (len(compared) == 2 and not is_apart):
-        return np.ones(len(own)), False
-    return (np.median(strangers) - costs) / gap, bool(is_apart and len(compared) > 2)
+        return _Fits(np.ones(len(own)))
+    return _Fits((usual_stranger - costs) / gap, is_apart and len(compared) > 2, usual_stranger - gap / 2)

@@ -28,9 +28,10 @@ def write_clusters(folder: Path, found: Clustering) -> None:
     digits = max(3, len(str(found.group_count)))
     names = [face.group and f"group_{face.group:0{digits}}" for face in found.faces]
     rows = (
-        [str(face.file), *(face.box or [""] * 4), name or ""] for face, name in zip(found.faces, names, strict=True)
+        [str(face.file), *(face.box or [""] * 4), name or "", face.quality]
+        for face, name in zip(found.faces, names, strict=True)
     )
-    write_csv(folder / "faces.csv", ["file", "x", "y", "w", "h", "group"], rows)
+    write_csv(folder / "faces.csv", ["file", "x", "y", "w", "h", "group", "quality"], rows)
 
     by_group: dict[str, list[Path]] = defaultdict(list)
     by_photo = defaultdict(list)

@@ -22,6 +22,7 @@ STAGE_WORDS = {
     "landmarks": "alignment by landmarks (YuNet)",
     "lda": "linear discriminant analysis (LDA)",
     "light": "lighting normalisation",
+    "looks": "the nearest of each person's looks",
     "mirror": "mirrored training copies",
     "pca": "principal component analysis (PCA)",
     "rbf": "a radial basis function (RBF) network",

@@ -21,7 +21,7 @@ class Classifier(Stage):
     """
 
     classes: Tensor  # the label that each column of scores stands for
-    metric = "cosine"  # by which two embeddings are compared: or "euclidean", or "manhattan"
+    metric = "cosine"  # by which two embeddings are compared: or "dot", "euclidean" or "manhattan"
 
     # A trait for calibration. True says that a score is a likeness to stored templates, and so falls as a face moves
     # away from them. A network's outputs can rise instead, so its threshold is also tried on such distant faces.
@@ -75,8 +75,10 @@ class Classifier(Stage):
     def similarities(self, a: Tensor, b: Tensor) -> Tensor:
         """How alike embeddings are, apart from any gallery: (..., N, D), (..., M, D) -> (..., N, M).
 
-        It is the cosine, or minus the distance if the classifier has that for its `metric`.
+        It is the cosine, the dot product or minus the distance, as the classifier's `metric` says.
         """
+        if self.metric == "dot":
+            return a @ b.mT
         if self.metric == "cosine":
             return F.normalize(a, dim=-1) @ F.normalize(b, dim=-1).mT
         return -torch.cdist(a.double(), b.double(), 1 if self.metric == "manhattan" else 2).to(a.dtype)
@@ -84,6 +86,11 @@ class Classifier(Stage):
     def pair_scores(self, a: Tensor, b: Tensor) -> Tensor:
         """The similarity of each row of `a` with the same row of `b`: (N, D), (N, D) -> (N,)."""
         return self.similarities(a[:, None], b[:, None]).flatten()
+
+    @property
+    def gallery_size(self) -> int:
+        """How many separate chances a stranger has to match. Unless a person has several looks, each is one."""
+        return len(self.classes)
 
     @property
     def convention(self) -> str | None:

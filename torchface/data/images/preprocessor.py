@@ -23,11 +23,12 @@ from torchface.data.images.decoding import (
 from torchface.detection.detector import Box, Detection, Detector
 from torchface.detection.registry import DETECTORS
 from torchface.errors import UserError, suggest
-from torchface.ops.threads import in_threads
+from torchface.ops.threads import in_groups, in_threads
 from torchface.settings import Count, Section, Whole
 
-# A detector is given about this many decoded pixels at once.
+# A detector is given about this many decoded pixels at once on a GPU. On a CPU, each worker gives it an eighth of that.
 MAX_HELD_PIXELS = 1 << 25
+PICTURES_A_WORKER = 32
 DEFAULT_MAX_PIXELS = 128 * 128
 MAX_INPUT_PIXELS = 1024 * 1024
 # With files under this mean size, most of the time is Python's own, so threads would only queue for the interpreter.
@@ -105,17 +106,27 @@ class Preprocessor(nn.Module):
         """For each picture, its faces, largest first, or why it cannot be read."""
         if not self.detector:
             return self._wholes(pictures)
+        if self.detector.computes_on_cpu:
+            groups = in_threads(self._found_in, in_groups(pictures, PICTURES_A_WORKER))
+            return [faces for group in groups for faces in group]
+        return self._found_in(pictures)
+
+    def _found_in(self, pictures: Sequence[Any]) -> list[list[FaceCrop] | DamagedImageError]:
         results: list[Any] = []
         held: dict[int, Any] = {}
         for index, picture in enumerate(pictures):
             results.append(image := _attempt(as_image, picture))
             if isinstance(image, Image.Image):
                 held[index] = image
-            if index == len(pictures) - 1 or sum(math.prod(own.size) for own in held.values()) > MAX_HELD_PIXELS:
+            if index == len(pictures) - 1 or sum(math.prod(own.size) for own in held.values()) > self._held_pixels:
                 for place, faces in zip(held, self._detected(list(held.values())), strict=True):
                     results[place] = faces
                 held = {}
         return results
+
+    @property
+    def _held_pixels(self) -> int:
+        return MAX_HELD_PIXELS // 8 if self.detector and self.detector.computes_on_cpu else MAX_HELD_PIXELS
 
     def _wholes(self, pictures: Sequence[Any]) -> list[list[FaceCrop] | DamagedImageError]:
         read = partial(_attempt, self.whole)
