@@ -17,7 +17,7 @@ from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.preprocessor import FaceCrop, Preprocessor
 
 # Raise this whenever the same file and settings would give another record.
-DECODING_VERSION = 4
+DECODING_VERSION = 5
 # A face this much wider than the next is taken for the photo's subject, unless another fits the person better.
 SUBJECT_LEAD = 1.25
 MAX_FACES_KEPT = 8
