@@ -20,6 +20,7 @@ from torchface.stages.imaging import ImageStage
 
 # The checks feed tables of a few columns. These stages take only images, or are tested in lists below.
 NOT_FOR_TABLES = {kind for kind, stage in STAGES.items() if issubclass(stage, ImageStage)} | {"mirror", "branches"}
+NOT_FOR_TABLES |= {"lrc"}  # it refuses a class with as many rows as there are columns
 SETTINGS = {"ica": {"components": 2}, "bp": {"hidden": 10, "epochs": 20}}
 CHECKED = [building.build({kind: SETTINGS.get(kind, {})}) for kind in sorted(STAGES.keys() - NOT_FOR_TABLES)]
 

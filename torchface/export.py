@@ -16,6 +16,7 @@ import torch
 from torchface.errors import MissingExtraError, UserError
 from torchface.outputs.files import OutputFile
 from torchface.recognizer.pipeline import Pipeline
+from torchface.stages import executor
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -35,6 +36,9 @@ def export_onnx(model: Pipeline, path: str | Path, overwrite: bool = False) -> N
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise MissingExtraError('Export needs the export extra: pip install ".[export]", or pip install onnxscript')
     model.require_fitted()
+    for stage in executor.parts(model.stages):
+        if stage.why_not_exportable:
+            raise UserError(f"{type(stage).__name__} cannot be exported: {stage.why_not_exportable}.")
     path = Path(path).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise UserError(f"{path} should be a file whose name ends in .onnx.")

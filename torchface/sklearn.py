@@ -11,9 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from torchface.classifiers.farthest import Farthest
+from torchface.classifiers.residual import ResidualClassifier
 from torchface.config import own_stages, plugins
 from torchface.config.carrying_over import with_settings
 from torchface.errors import MissingExtraError, UserError, counted
+from torchface.features.nmf import NMF
 from torchface.recognizer.inputs import as_faces
 from torchface.recognizer.model import Recognizer
 from torchface.stages import executor
@@ -164,6 +166,9 @@ class _FromSettings:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
         if issubclass(self.stage_class, Farthest):
             tags.classifier_tags.multi_class = False
+        if issubclass(self.stage_class, ResidualClassifier):  # scaled to unit length, a few columns say little
+            tags.classifier_tags.poor_score = True
+        tags.input_tags.positive_only = issubclass(self.stage_class, NMF)
         return tags
 
 

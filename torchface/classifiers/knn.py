@@ -10,6 +10,7 @@ from torchface.classifiers.gallery import GalleryClassifier
 from torchface.errors import UserError
 from torchface.ops.devices import rows_per_tile
 from torchface.ops.neighbors import class_distances, distances_to, nearest
+from torchface.ops.rough_squares import Norm
 from torchface.ops.streams import map_rows
 from torchface.settings import Count, checked
 from torchface.stages.feature_set import FeatureSet
@@ -20,6 +21,7 @@ class KNN(GalleryClassifier):
 
     A class's score is minus the distance to its nearest template, or the cosine with it. A tied vote goes to the tied
     class with the nearest template, or with `ties="lowest"` to the lowest label. No gradient flows through it.
+    "chi_square" is the distance `Σ (a - b)² / (a + b)` between histograms.
     """
 
     matches_templates = True
@@ -28,7 +30,7 @@ class KNN(GalleryClassifier):
     def __init__(
         self,
         k: Count = 1,
-        metric: Literal["euclidean", "manhattan", "cosine"] = "euclidean",
+        metric: Literal["euclidean", "manhattan", "cosine", "chi_square"] = "euclidean",
         ties: Literal["nearest", "lowest"] = "nearest",
     ) -> None:
         super().__init__()
@@ -53,6 +55,10 @@ class KNN(GalleryClassifier):
 
     def _prepared(self, x: Tensor) -> Tensor:
         """Between unit vectors, half the squared distance is the cosine distance."""
+        if self.metric == "chi_square" and not torch.compiler.is_exporting() and x.numel() and x.min() < 0:
+            raise UserError(
+                "The chi_square metric is for histograms, such as lbp's, but these features have negative numbers."
+            )
         if self.metric != "cosine":
             return x
         lengths = torch.linalg.vector_norm(x, dim=1, keepdim=True)
@@ -69,8 +75,8 @@ class KNN(GalleryClassifier):
         return distances.square() / 2 if self.metric == "cosine" else distances
 
     @property
-    def _p(self) -> int:
-        return 1 if self.metric == "manhattan" else 2
+    def _p(self) -> Norm:
+        return "chi_square" if self.metric == "chi_square" else 1 if self.metric == "manhattan" else 2
 
     def neighbors(self, queries: Any) -> tuple[Tensor, Tensor]:
         """Distances and indices into the training rows, both (N, k), nearest first."""

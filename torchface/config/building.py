@@ -6,7 +6,7 @@ from typing import Any
 from torchface.config import own_stages, plugins
 from torchface.config.carrying_over import with_settings
 from torchface.config.plugins import OWN_MODULE
-from torchface.config.registry import KINDS, STAGES
+from torchface.config.registry import FULL_NAMES, KINDS, STAGES
 from torchface.config.specs import Spec, not_a_stage
 from torchface.errors import UserError
 from torchface.settings import SettingError
@@ -32,11 +32,12 @@ def build(spec: Spec, seed: int = 0, given: Given | None = None, is_classifier: 
         raise UserError(not_a_stage(kind, settings, "features"))
     if cls is Branches:
         return Branches(**{name: [build(inner, seed, given) for inner in chain] for name, chain in settings.items()})
+    is_built_in = cls in KINDS and kind in (KINDS[cls], FULL_NAMES[KINDS[cls]])
     label, arguments = str(settings.get("name", kind)), {key: value for key, value in settings.items() if key != "name"}
     if "seed" in parameter_names(cls.__init__):
         arguments.setdefault("seed", seed)
     try:
-        if kind in STAGES:
+        if is_built_in:
             stage = cls(**arguments)
         elif label in given:
             stage = with_settings(given[label], arguments, seed)
@@ -44,7 +45,7 @@ def build(spec: Spec, seed: int = 0, given: Given | None = None, is_classifier: 
             stage = own_stages.construct(cls, arguments, seed, is_classifier)
     except SettingError as error:
         raise error.within(label) from None
-    stage.name, stage.registered_as = label, None if kind in STAGES else kind
+    stage.name, stage.registered_as = label, None if is_built_in else kind
     return stage
 
 
@@ -54,14 +55,21 @@ def build_chain(chain: list[Spec], seed: int = 0, given: Given | None = None) ->
     return [*(build(spec, seed, given) for spec in features), build(classifier, seed, given, is_classifier=True)]
 
 
-def describe_chain(stages: Iterable[Stage], defaults: bool = True) -> tuple[list[Spec], dict[str | int, Stage]]:
-    """The stages' specs, with or without the built-in settings that are at their defaults, and the user's stages."""
+def describe_chain(
+    stages: Iterable[Stage], defaults: bool = True, full_names: bool = False
+) -> tuple[list[Spec], dict[str | int, Stage]]:
+    """The stages' specs, with or without the built-in settings that are at their defaults, and the user's stages.
+
+    A built-in stage goes by its full name if `full_names` asks for that, or if a user's stage has taken its short one.
+    """
     given: dict[str | int, Stage] = {}
 
     def describe(stage: Stage) -> Spec:
         if type(stage) in KINDS and not stage.registered_as:
             settings = stage.settings if defaults or isinstance(stage, Branches) else stage.changed_settings
-            return {KINDS[type(stage)]: {name: plain(value) for name, value in settings.items()}}
+            return {
+                built_in_name(KINDS[type(stage)], full_names): {name: plain(value) for name, value in settings.items()}
+            }
         cls, arguments = type(unwrapped(stage)), own_stages.plain_settings(stage)
         kind = stage.registered_as or plugins.stage_name(cls)
         if not kind or arguments is None:
@@ -80,6 +88,10 @@ def describe_chain(stages: Iterable[Stage], defaults: bool = True) -> tuple[list
     return list(map(describe, stages)), given
 
 
+def built_in_name(kind: str, in_full: bool = False) -> str:
+    return FULL_NAMES[kind] if in_full or plugins.stage_class(kind) is not STAGES[kind] else kind
+
+
 def with_defaults(spec: Spec, is_classifier: bool = False) -> Spec:
     """Every setting checked and spelled out, apart from a seed that follows the config's."""
     ((kind, settings),) = spec.items()
@@ -87,7 +99,7 @@ def with_defaults(spec: Spec, is_classifier: bool = False) -> Spec:
         return spec
     if STAGES.get(kind) is Branches:
         return {kind: {name: [with_defaults(inner) for inner in chain] for name, chain in settings.items()}}
-    (described,), _ = describe_chain([build(spec, is_classifier=is_classifier)])
+    (described,), _ = describe_chain([build(spec, is_classifier=is_classifier)], full_names=kind not in STAGES)
     if kind not in described:
         raise UserError(f"The settings of {kind} should be numbers, text, lists and mappings, which can be saved.")
     full = {key: value for key, value in described[kind].items() if key != "seed" or key in settings}

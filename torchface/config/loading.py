@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from torchface.config import specs, yaml_text
+from torchface.config import building, specs, yaml_text
 from torchface.config.dotted import MAX_CELLS, assign, axis_values
-from torchface.config.paths import find_config
+from torchface.config.paths import find_config, shipped_configs
 from torchface.config.schema import Config
 from torchface.config.sections import SECTIONS
 from torchface.errors import UserError, notify, suggest
@@ -33,6 +33,10 @@ def load_config(
         if key not in SECTIONS:
             raise UserError(f"{key} is not a section of a config. {suggest(key, SECTIONS)}")
         assign(values, key, value)
+    if not isinstance(source, Mapping) and find_config(source).resolve() in map(
+        Path.resolve, shipped_configs().values()
+    ):
+        _keep_built_in([*values.get("features", []), values["classifier"]])
     if recognizer:
         _use_recognizer(values, recognizer)
     for key, value in (overrides or {}).items():
@@ -53,6 +57,14 @@ def load_config(
             except UserError as error:
                 raise UserError(f"In the grid: {error}") from None
     return config
+
+
+def _keep_built_in(chain: list[specs.Spec]) -> None:
+    """A shipped config means the built-in stages, even if a user has registered another under the same name."""
+    for spec in specs.leaves(chain):
+        (kind,) = spec
+        if (full_name := building.built_in_name(kind)) != kind:
+            spec[full_name] = {"name": kind} | spec.pop(kind)
 
 
 def _upgrade_deep(values: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from torchface.config.registry import STAGES
+from torchface.config.registry import BY_FULL_NAME, STAGES
 from torchface.config.sections import SECTIONS
 from torchface.errors import UserError, notify
 from torchface.stages.estimators import is_estimator
@@ -35,7 +35,7 @@ def register(name: str, cls: StageClass) -> StageClass:
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
         raise UserError(f"A stage's name is made of letters, digits, _ and -, as in two_d_pca; got {name!r}.")
-    if name in (*STAGES, *SECTIONS, OWN_MODULE):
+    if name in (*BY_FULL_NAME, *SECTIONS, OWN_MODULE):
         raise UserError(f"{name} already has a meaning in configs. Register yours under another, such as my_{name}.")
     if not (isinstance(cls, type) and (issubclass(cls, nn.Module) or is_estimator(cls))):
         raise UserError(
@@ -50,13 +50,19 @@ def register(name: str, cls: StageClass) -> StageClass:
 
 
 def stage_class(name: str) -> type[Any] | None:
-    """The class that a name stands for. An installed package is imported only when one of its stages is asked for."""
-    if name not in STAGES and name not in _registered and (entry := _entry_points().get(name)):
+    """The class that a name stands for."""
+    return BY_FULL_NAME.get(name) or users_class(name) or STAGES.get(name)
+
+
+def users_class(name: str) -> type[Any] | None:
+    """The user's class of this name. An installed package is imported only when one of its stages is asked for."""
+    # Listing the packages takes too long to repeat for every use of a built-in name.
+    if name not in _registered and (entry := _entry_points(may_be_stale=name in STAGES).get(name)):
         try:
             register(name, entry.load())
         except Exception as error:
             raise UserError(f"The stage {name} cannot be loaded from its package ({entry.value}): {error}") from error
-    return STAGES.get(name) or _registered.get(name)
+    return _registered.get(name)
 
 
 def stage_name(cls: type[Any]) -> str | None:
@@ -66,7 +72,7 @@ def stage_name(cls: type[Any]) -> str | None:
 
 def own_names() -> list[str]:
     """The names of all stages that are not built in."""
-    return [name for name in {**_registered, **_entry_points()} if name not in STAGES]
+    return [name for name in {**_registered, **_entry_points()} if name not in BY_FULL_NAME]
 
 
 def how_to_supply(name: str) -> str:
@@ -95,10 +101,17 @@ def load_file(file: str | Path) -> None:
         notify(f'The plugin {file} registers no stage. End it with torchface.register("my_stage", MyStage)')
 
 
-def _entry_points() -> dict[str, metadata.EntryPoint]:
+def _entry_points(may_be_stale: bool = False) -> dict[str, metadata.EntryPoint]:
     # Python puts the current folder on its path unasked, and what lies there is not installed.
     is_run_as_module = getattr(sys.modules["__main__"], "__package__", None) == "torchface" and not sys.flags.safe_path
-    packages = metadata.distributions(path=list(filter(None, sys.path[is_run_as_module:])))
+    if not may_be_stale:
+        _entry_points_in.cache_clear()
+    return _entry_points_in(tuple(filter(None, sys.path[is_run_as_module:])))
+
+
+@cache
+def _entry_points_in(folders: tuple[str, ...]) -> dict[str, metadata.EntryPoint]:
+    packages = metadata.distributions(path=list(folders))
     entries = [entry for package in packages for entry in package.entry_points.select(group=ENTRY_POINT_GROUP)]
     return {entry.name: entry for entry in reversed(entries)}
 

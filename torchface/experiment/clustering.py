@@ -49,8 +49,10 @@ class Clustering:
 def cluster_photos(model: Pipeline, files: Sequence[Path]) -> Clustering:
     """Reads the files, and changes none. One that cannot be read is listed, and does not stop the others."""
     model.pair_threshold(FALSE_MERGE_RATE)  # a model that has none is refused before the work
-    if model.classifier.metric == "manhattan":
-        raise UserError("Faces cannot be grouped by Manhattan distance. Use another model, or leave --model out.")
+    if model.classifier.metric in ("manhattan", "chi_square"):
+        raise UserError(
+            "Faces cannot be grouped by Manhattan or chi-square distance. Use another model, or leave --model out."
+        )
     found, embeddings, confirmations = Clustering(), [], []
     confirming = confirming_stages(model.features)
     for start in track(range(0, len(files), PHOTOS_AT_ONCE), f"Finding faces, {PHOTOS_AT_ONCE} photos at a time"):

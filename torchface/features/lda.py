@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchface.errors import UserError
+from torchface.features.nested import Nested
 from torchface.features.projection import Projection
 from torchface.ops.eigen import eigenpairs, fix_signs
 from torchface.ops.moments import Moments
@@ -27,7 +28,7 @@ class _Scatter(NamedTuple):
     residuals: Tensor | None
 
 
-class LDA(Projection):
+class LDA(Nested, Projection):
     """Projects rows on the directions of most between-class over within-class scatter: (N, D) -> (N, components).
 
     `components` is a count, a share of the eigenvalue sum, or None for one fewer than the classes. The within-class

@@ -73,7 +73,7 @@ def _balance_deep(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
         "look_count": torch.tensor(len(means)),
     }
     tensors |= {f"classifier.{name}": tensor for name, tensor in learned.items()}
-    settings["features"], settings["classifier"] = [{"sface": {"balanced": True}}], {"looks": {"looks": 5}}
+    settings["features"], settings["classifier"] = [{"sface": {"balanced": True}}], {"torchface-looks": {"looks": 5}}
 
     # The photos are gone, so each threshold keeps its place among strangers' scores, on the new scale.
     (old_center, old_deviation), (center, deviation) = UNBALANCED_STRANGERS, BALANCED_STRANGERS

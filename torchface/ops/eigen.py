@@ -15,6 +15,8 @@ LANCZOS_MIN_SIZE = 600
 LANCZOS_RESIDUAL = 1e-3
 # float32 resolves eigenvalues to 1e-4 only down to this share of the largest.
 FLOAT32_RANGE = 1e-5
+# In float64, an eigenvalue under this share of the largest is the rounding error of float32 data.
+RANK_RANGE = 1e-11
 # Entries of an eigenvector whose sizes differ by less than this share may be in either order on another device.
 SIGN_TOLERANCE = 1e-3
 
@@ -36,6 +38,30 @@ def leading_eigenpairs(matrix: Tensor, count: int, dtype: torch.dtype) -> tuple[
         if found is not None:
             return found[0].to(matrix.dtype) * scale, found[1].to(matrix.dtype)
     return eigenpairs(matrix, count)
+
+
+def generalized_eigenpairs(
+    rows: Tensor, numerator: Callable[[Tensor], Tensor], weights: Tensor, ridge: float, count: int
+) -> tuple[Tensor, Tensor]:
+    """Up to `count` leading solutions of `ZᵀAZ v = λ (ZᵀDZ + ridge I) v` that lie in the span of the (N, D) rows Z.
+
+    `numerator` takes any (N, M) rows Y to `YᵀAY`, and `weights` is the diagonal of D. Whitening by the right-hand side
+    leaves an ordinary eigenproblem. With fewer rows than columns, no D x D matrix is formed.
+    """
+    weighted = rows * weights.sqrt()[:, None]
+    is_wide = len(rows) <= rows.shape[1]
+    products = gram(weighted if is_wide else weighted.T)
+    variances, axes = eigenpairs(products)
+    rank = int((variances > RANK_RANGE * variances[0].clamp(min=0)).sum())
+    variances, axes = variances[:rank, None], axes[:rank]
+    whitening = axes * (variances + ridge).rsqrt()
+    if is_wide:  # the axes are mixtures of the weighted rows, and their products with all rows are known already
+        whitening *= variances.rsqrt()
+        white = (whitening @ products).T * weights.clamp(min=1e-300).rsqrt()[:, None] * (weights > 0)[:, None]
+    else:
+        white = rows @ whitening.T
+    values, mixes = eigenpairs(numerator(white), count)
+    return values, mixes @ whitening @ weighted if is_wide else mixes @ whitening
 
 
 def is_quicker_unformed(size: int, count: int) -> bool:

@@ -7,11 +7,12 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from torchface.ops.chi_square import chi_square, chi_square_distances
 from torchface.ops.class_screening import ClassScreen
 from torchface.ops.devices import rows_per_tile, tile_elements
 from torchface.ops.precision import full_precision
 from torchface.ops.products import inner
-from torchface.ops.rough_squares import RoughSquares, can_be_rough, exact_distances
+from torchface.ops.rough_squares import Norm, RoughSquares, can_be_rough, exact_distances
 from torchface.ops.screening import SCREEN_ROWS, Screens, worth_screening
 
 Neighbors = tuple[Tensor, Tensor]  # distances and indices, both (Q, k), nearest first
@@ -24,10 +25,12 @@ SPARE = 8
 EXPORTED_TILE, MAX_EXPORTED_TILES = 1 << 17, 64
 
 
-def distances(queries: Tensor, gallery: Tensor, p: int = 2) -> Tensor:
-    """Every Minkowski distance, true to the precision of the inputs: (Q, D), (N, D) -> (Q, N)."""
+def distances(queries: Tensor, gallery: Tensor, p: Norm = 2) -> Tensor:
+    """Every distance, true to the precision of the inputs: (Q, D), (N, D) -> (Q, N)."""
     if torch.compiler.is_exporting():
         return _distances_for_export(queries, gallery, p)
+    if p == "chi_square":
+        return chi_square_distances(queries, gallery)
     if p == 2 and len(queries) <= FEW_QUERIES:
         return torch.linalg.vector_norm(gallery - queries[:, None], dim=2)
     if p == 1 or queries.dtype == torch.float64:
@@ -41,11 +44,12 @@ def _origin(gallery: Tensor) -> Tensor:
     return gallery[:: max(1, len(gallery) // 64)].mean(0).double()
 
 
-def _distances_for_export(queries: Tensor, gallery: Tensor, p: int) -> Tensor:
+def _distances_for_export(queries: Tensor, gallery: Tensor, p: Norm) -> Tensor:
     """`distances` for any number of queries, in operators that ONNX has."""
-    if p == 1:
+    if p != 2:
+        measure = chi_square if p == "chi_square" else lambda a, b: (a - b).abs().sum(2)
         tiles = gallery.tensor_split(min(MAX_EXPORTED_TILES, len(gallery), 1 + gallery.numel() // EXPORTED_TILE))
-        return torch.cat([(queries[:, None] - tile).abs().sum(2) for tile in tiles], dim=1)
+        return torch.cat([measure(queries[:, None], tile) for tile in tiles], dim=1)
     origin = _origin(gallery)
     a, b = queries - origin, gallery - origin
     squares = (a * a).sum(1, keepdim=True) + (b * b).sum(1) - 2 * (a @ b.T)
@@ -85,7 +89,7 @@ def _stack(parts: list[Neighbors]) -> Neighbors:
     return parts[0] if len(parts) == 1 else (torch.cat([p[0] for p in parts]), torch.cat([p[1] for p in parts]))
 
 
-def nearest_by_cdist(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Neighbors:
+def nearest_by_cdist(queries: Tensor, gallery: Tensor, k: int, p: Norm = 2) -> Neighbors:
     """The portable path: every distance, a tile at a time."""
     query_rows, gallery_rows = _tile_rows(queries, gallery)
     if len(queries) <= query_rows and len(gallery) <= gallery_rows:
@@ -140,7 +144,7 @@ def _suits_a_gpus_products(queries: Tensor, gallery: Tensor) -> bool:
 
 
 @full_precision
-def nearest(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Neighbors:
+def nearest(queries: Tensor, gallery: Tensor, k: int, p: Norm = 2) -> Neighbors:
     """The k nearest gallery rows to each query, by the fastest exact path."""
     if torch.compiler.is_exporting():
         return smallest(distances(queries, gallery, p), min(k, len(gallery)))
@@ -160,12 +164,12 @@ def nearest(queries: Tensor, gallery: Tensor, k: int, p: int = 2) -> Neighbors:
     return _merge(search(), k)
 
 
-def distances_to(queries: Tensor, gallery: Tensor, indices: Tensor, p: int = 2) -> Tensor:
+def distances_to(queries: Tensor, gallery: Tensor, indices: Tensor, p: Norm = 2) -> Tensor:
     """The exact distances to the (Q, k) rows that `nearest` chose, never falling."""
     return exact_distances(queries, gallery, indices, p).cummax(1).values
 
 
-def class_distances(queries: Tensor, gallery: Tensor, labels: Tensor, classes: int, p: int, exact: int) -> Tensor:
+def class_distances(queries: Tensor, gallery: Tensor, labels: Tensor, classes: int, p: Norm, exact: int) -> Tensor:
     """The distance from each query to the nearest member of each class: (Q, classes).
 
     The `exact` least of each row are true to the last place. The others may carry the rounding of a float32 product.
@@ -187,7 +191,7 @@ def class_distances(queries: Tensor, gallery: Tensor, labels: Tensor, classes: i
     return reduce(torch.minimum, map(search, gallery.split(SCREEN_ROWS), labels.split(SCREEN_ROWS)))
 
 
-def _class_distances_by_cdist(queries: Tensor, gallery: Tensor, labels: Tensor, classes: int, p: int) -> Tensor:
+def _class_distances_by_cdist(queries: Tensor, gallery: Tensor, labels: Tensor, classes: int, p: Norm) -> Tensor:
     result = queries.new_full((len(queries), classes), torch.inf)
     query_rows, gallery_rows = _tile_rows(queries, gallery)
     for tile, tile_labels in zip(gallery.split(gallery_rows), labels.split(gallery_rows), strict=True):

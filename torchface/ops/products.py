@@ -91,9 +91,9 @@ def gram(rows: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
 def class_sums(x: Tensor, y: Tensor, classes: int) -> Tensor:
     """The sum of the rows of each class: (N, D), (N,) -> (classes, D)."""
     sums = x.new_zeros((classes, x.shape[1]))
-    if x.device.type == "cpu":
+    if x.device.type == "cpu" and not torch.compiler.is_exporting():
         return sums.index_add_(0, y, x)
-    # index_add is not repeatable on a GPU; a one-hot product is.
+    # index_add is not repeatable on a GPU, or in ONNX Runtime; a one-hot product is.
     step = rows_per_tile(classes, x.device)
     for rows, labels in zip(x.split(step), y.split(step), strict=True):
         sums += (torch.arange(classes, device=x.device)[:, None] == labels).to(x.dtype) @ rows

@@ -1,9 +1,14 @@
 """Squared Euclidean distances from one float32 product, how far its rounding can mislead, and the exact remedy."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
+from torchface.ops.chi_square import chi_square
 from torchface.ops.devices import rows_per_tile
+
+Norm = Literal[1, 2, "chi_square"]  # which distance: Manhattan, Euclidean or chi-square
 
 EPSILON = torch.finfo(torch.float32).eps
 # Past this, the allowance for rounding would rule nothing out.
@@ -14,11 +19,12 @@ def can_be_rough(gallery: Tensor) -> bool:
     return gallery.dtype == torch.float32 and gallery.shape[1] <= MAX_WIDTH
 
 
-def exact_distances(queries: Tensor, gallery: Tensor, indices: Tensor, p: int = 2) -> Tensor:
+def exact_distances(queries: Tensor, gallery: Tensor, indices: Tensor, p: Norm = 2) -> Tensor:
     """To the (Q, k) chosen rows, from differences in float64: a product leaves equal rows a little apart."""
     step = rows_per_tile(4 * indices.shape[1] * gallery.shape[1], gallery.device)
     pairs = zip(queries.split(step), indices.split(step), strict=True)
-    parts = [torch.linalg.vector_norm(gallery[chosen].double() - block[:, None], p, dim=2) for block, chosen in pairs]
+    measure = chi_square if p == "chi_square" else lambda a, b: torch.linalg.vector_norm(a - b, p, dim=2)
+    parts = [measure(gallery[chosen].double(), block[:, None]) for block, chosen in pairs]
     return torch.cat(parts).to(queries.dtype)
 
 

@@ -17,6 +17,7 @@ from torchface.recognizer.inputs import Label, sorted_labels
 from torchface.recognizer.pipeline import Pipeline
 from torchface.recognizer.provenance import listed
 from torchface.recognizer.subjects import subjects_in
+from torchface.stages import executor
 from torchface.stages.executor import run, transform
 
 # Faces that a threshold for this false-accept rate would still refuse are not taken for a known person's.
@@ -110,6 +111,11 @@ def forget(model: Pipeline, name: Label) -> None:
         raise UserError(f"The model knows nobody named {name}. {suggest(name, map(str, model.names))}")
     if len(model.names) == 1:
         raise UserError(f"{name} is the only person in the model. Delete the model instead.")
+    if keeper := next((stage for stage in executor.parts(model.features) if stage.keeps_training_images), None):
+        raise UserError(
+            f"{type(keeper).__name__} is made of its training images, so this model cannot forget anyone. "
+            f"Train again without {name}."
+        )
     column = model.names.index(name)
     model.classifier.remove(column)
     model.calibration.remove(column)

@@ -14,7 +14,7 @@ from torchface.calibration.calibration import CalibrationState
 from torchface.config import building, plugins, specs, yaml_text
 from torchface.config.paths import without_folders
 from torchface.config.plugins import OWN_MODULE
-from torchface.config.registry import STAGES
+from torchface.config.registry import BY_FULL_NAME
 from torchface.config.specs import Spec
 from torchface.errors import MissingExtraError, TooLargeError, UserError, notify, some
 from torchface.model_file import own_state, storage
@@ -40,7 +40,7 @@ class UnsavableError(UserError):
 
 def save(model: Pipeline, path: str | Path) -> None:
     """A model with stages of the user's is first read back, and refused if it would not come back the same."""
-    chain, given = building.describe_chain(model.stages)
+    chain, given = building.describe_chain(model.stages, full_names=True)
     settings: dict[str, Any] = {
         "features": chain[:-1],
         "classifier": chain[-1],
@@ -132,7 +132,7 @@ def load(cls: Callable[..., Model], path: str | Path, device: torch.device, modu
 
 def _users_specs(chain: list[Spec]) -> list[Spec]:
     """The very specs, those in branches too, of the stages that are not built in."""
-    return [spec for spec in specs.leaves(chain) if spec.keys().isdisjoint(STAGES)]
+    return [spec for spec in specs.leaves(chain) if spec.keys().isdisjoint(BY_FULL_NAME)]
 
 
 def _title(spec: Spec) -> str:
@@ -150,7 +150,7 @@ def _supply(users_specs: list[Spec], modules: list[Any], classifier: Spec) -> li
             spec.clear()
             spec[OWN_MODULE] = {"index": index}
     kinds = (kind for spec in users_specs for kind in spec if kind != OWN_MODULE)
-    if missing := [kind for kind in kinds if not plugins.stage_class(kind)]:
+    if missing := [kind for kind in kinds if not plugins.users_class(kind)]:
         raise UserError(
             f"This model needs {some(dict.fromkeys(missing))}, whose code is not saved in it. "
             f"To supply it, {plugins.how_to_supply(missing[0])}"

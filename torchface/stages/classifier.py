@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.errors import UserError
+from torchface.ops.chi_square import chi_square, chi_square_distances
 from torchface.ops.precision import full_precision
 from torchface.ops.streams import map_rows
 from torchface.stages.inputs import as_tensor, finite, training_labels, training_rows
@@ -21,7 +22,7 @@ class Classifier(Stage):
     """
 
     classes: Tensor  # the label that each column of scores stands for
-    metric = "cosine"  # by which two embeddings are compared: or "dot", "euclidean" or "manhattan"
+    metric = "cosine"  # by which two embeddings are compared: or "dot", "euclidean", "manhattan" or "chi_square"
 
     # A trait for calibration. True says that a score is a likeness to stored templates, and so falls as a face moves
     # away from them. A network's outputs can rise instead, so its threshold is also tried on such distant faces.
@@ -81,6 +82,8 @@ class Classifier(Stage):
             return a @ b.mT
         if self.metric == "cosine":
             return F.normalize(a, dim=-1) @ F.normalize(b, dim=-1).mT
+        if self.metric == "chi_square":
+            return -(chi_square_distances(a, b) if a.dim() == 2 else chi_square(a.unsqueeze(-2), b.unsqueeze(-3)))
         return -torch.cdist(a.double(), b.double(), 1 if self.metric == "manhattan" else 2).to(a.dtype)
 
     def pair_scores(self, a: Tensor, b: Tensor) -> Tensor:
@@ -101,7 +104,7 @@ class Classifier(Stage):
         """Takes in more (N, D) templates of a class, or of a new one if `column` is one past the last."""
         raise UserError(
             f"A {type(self).__name__} classifier cannot enrol anyone without retraining. "
-            "Train again with the new photos, or use a knn or centroid classifier."
+            "Train again with the new photos, or use a classifier that keeps templates, such as knn, centroid or crc."
         )
 
     def remove(self, column: int) -> None:

@@ -78,6 +78,11 @@ class Stage(nn.Module):
     # True says that it was trained beforehand to recognise other people's faces.
     is_pretrained: bool = False
 
+    # True says that it holds the training images themselves, so that nobody among them can be forgotten.
+    keeps_training_images: ClassVar[bool] = False
+    # If it cannot go into an ONNX file, the end of a sentence that says why.
+    why_not_exportable: ClassVar[str | None] = None
+
     # Whether `fit` takes an iterable of batches, so that a large set need not be gathered in memory.
     fits_from_batches: ClassVar[bool] = False
     # Whether all of its code is torchface's. The executor takes more care with any other stage.

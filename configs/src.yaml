@@ -1,0 +1,2 @@
+# Sparse representation (Wright et al., 2009), on the pixels.
+classifier: src

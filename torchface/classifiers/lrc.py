@@ -1,0 +1,43 @@
+"""Linear regression classification, or the nearest subspace (Naseem, Togneri and Bennamoun, 2010)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchface.classifiers.residual import ResidualClassifier
+from torchface.errors import UserError
+from torchface.ops.graphs import Graph
+from torchface.ops.products import inner
+
+# A direction in which a class's rows have less squared length than this is the rounding error of a copy.
+LEAST_EIGENVALUE = 1e-11
+
+
+class LRC(ResidualClassifier):
+    """Linear regression classification: (N, D) -> (N, classes) scores.
+
+    A class's score is minus the distance from the probe to the span of that class's rows, all at unit length.
+    """
+
+    spans: Tensor  # (N, D): for each class, orthonormal rows with the same span as its own
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.learns("spans")
+
+    def prepare(self, gallery: Tensor, graph: Graph, class_products: Tensor) -> None:
+        # (X Xᵀ)^(-1/2) X has orthonormal rows. The inverse root of a block keeps its classes apart.
+        values, vectors = torch.linalg.eigh(class_products)
+        scales = values.clamp(min=LEAST_EIGENVALUE).rsqrt() * (values > LEAST_EIGENVALUE)
+        spans = graph.times(vectors * scales[:, None] @ vectors.mT * graph.linked, gallery.double())
+        ranks = graph.times(graph.linked.double(), spans.square().sum(1, keepdim=True))
+        if ranks.max() > gallery.shape[1] - 0.5:
+            raise UserError(
+                f"LRC needs fewer images of a person than the {gallery.shape[1]} numbers that describe a face, or "
+                "their span holds every face. Keep more components, or use crc."
+            )
+        self.spans = spans.to(gallery.dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # In orthonormal rows, the code is the probe's products with them, and each explains the square of its own.
+        return -self.unexplained(inner(self.spans, F.normalize(x)).square())

@@ -1,0 +1,66 @@
+"""Sparse representation (Wright, Yang, Ganesh, Sastry and Ma, 2009)."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchface.classifiers.residual import ResidualClassifier
+from torchface.ops import admm
+from torchface.ops.graphs import Graph
+from torchface.ops.products import inner
+from torchface.settings import Positive, checked
+
+# ADMM's rho is the penalty over this number. A step then shrinks each entry of a code by this much.
+SHRINKAGE = 0.02
+# A probe is done once a step moves its state by less than this length. Probes have unit length.
+TOLERANCE = 3e-4
+STEPS_BETWEEN_CHECKS, MAX_CHECKS = 10, 500
+
+
+class SRC(ResidualClassifier):
+    """Sparse representation: (N, D) -> (N, classes) scores.
+
+    The code `a` of a probe `t` minimises `½ ‖t - aX‖² + penalty ‖a‖₁`, and a class's score is `-‖t - a_c X_c‖`. Rows
+    are scaled to unit length first. All probes are solved at once, by ADMM. No gradient flows through it.
+    """
+
+    why_not_exportable = (
+        "it takes as many steps as each face needs, and an ONNX export has a fixed number. crc can be exported"
+    )
+
+    coder: Tensor
+    hat: Tensor
+
+    @checked
+    def __init__(self, penalty: Positive = 1e-3) -> None:
+        super().__init__()
+        self.penalty = penalty
+        self.learns("coder", "hat")
+
+    def prepare(self, gallery: Tensor, graph: Graph, class_products: Tensor) -> None:
+        coder = admm.ridge_coder(gallery, self.penalty / SHRINKAGE)
+        self.coder, self.hat = coder.to(gallery.dtype), admm.hat_matrix(gallery, coder).to(gallery.dtype)
+
+    def codes(self, probes: Tensor) -> Tensor:
+        """The sparse (Q, N) codes of (Q, D) probes of unit length.
+
+        Each probe stops by itself, so its code does not depend on the others in the batch.
+        """
+        smooth = partial(admm.times_hat, hat=self.hat, atoms=self.gallery, coder=self.coder)
+        excess = partial(torch.clamp, min=-SHRINKAGE, max=SHRINKAGE)
+        state = ridge_codes = inner(probes, self.coder)
+        finished, unfinished = torch.empty_like(state), torch.arange(len(state), device=state.device)
+        for _ in range(MAX_CHECKS):
+            before = admm.take_steps(state, ridge_codes, smooth, excess, STEPS_BETWEEN_CHECKS - 1)
+            finished[unfinished] = state = admm.take_steps(before, ridge_codes, smooth, excess, 1)
+            moving = (torch.linalg.vector_norm(state - before, dim=1) > TOLERANCE).nonzero()[:, 0]
+            if not len(moving):
+                break
+            state, ridge_codes, unfinished = state[moving], ridge_codes[moving], unfinished[moving]
+        return finished - excess(finished)
+
+    def forward(self, x: Tensor) -> Tensor:
+        probes = F.normalize(x.detach())
+        return -self.residuals(probes, self.codes(probes))

@@ -1,0 +1,89 @@
+"""A linear support vector machine for each class, against all the others."""
+
+from functools import partial
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchface.errors import notify
+from torchface.ops import admm
+from torchface.ops.products import inner
+from torchface.settings import Positive, checked
+from torchface.stages.classifier import Classifier, without_row
+
+# The default cost, for rows whose mean squared length is 1.
+UNIT_COST = 100.0
+# ADMM's rho, as a share of the rows' mean squared distance from their mean.
+STEP_SHARE = 0.3
+# Training ends when no row's score is further than this from where the optimum needs it. The margin is 1.
+TOLERANCE = 2e-4
+STEPS_BETWEEN_CHECKS, MAX_CHECKS = 20, 500
+
+
+class SVM(Classifier):
+    """Linear SVMs, each of one class against the rest: (N, D) -> (N, classes) scores. After `KernelPCA`, a kernel SVM.
+
+    Each minimises `½ (‖w‖² + b²) + cost Σ max(0, 1 - y (w·x + b))²`, as scikit-learn's `LinearSVC` does. By default the
+    rows are taken at a mean squared length of 1 and the cost is 100, so that their scale does not matter.
+
+    After `fit` it has `weight` (classes, D) and `bias` (classes,).
+    """
+
+    weight: Tensor
+    bias: Tensor
+
+    @checked
+    def __init__(self, cost: Positive | None = None) -> None:
+        super().__init__()
+        self.cost = cost
+        self.learns("weight", "bias")
+
+    def learned_rows(self) -> Tensor:
+        return self.weight
+
+    def fit(self, x: Any, y: Any = None) -> Self:
+        x, columns = self.training_set(x, y)
+        # In float64: the rows a few times over, ADMM's state, and the smaller Gram matrix with its inverse.
+        self.require_room(x, besides=8 * (x.numel() + 2 * len(x) * len(self.classes) + 2 * min(x.shape) ** 2))
+        scale = 1 if self.cost else float(x.square().sum(1).mean().sqrt()) or 1
+        rows = F.pad(x.double() / scale, (0, 1), value=1)  # the bias is the weight of a constant feature
+        signs = 2 * (torch.arange(len(self.classes), device=x.device)[:, None] == columns).double() - 1
+        weight = _solve(rows, signs, self.cost or UNIT_COST)
+        self.weight, self.bias = (weight[:, :-1] / scale).to(x.dtype), weight[:, -1].to(x.dtype).contiguous()
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        return inner(x, self.weight) + self.bias
+
+    def remove(self, column: int) -> None:
+        self.weight, self.bias = without_row(self.weight, column), without_row(self.bias, column)
+
+
+def _solve(rows: Tensor, signs: Tensor, cost: float) -> Tensor:
+    """The (classes, D) weights for (classes, N) signs, from the dual problem.
+
+    There the weights are `a X`, and `a` minimises `½ a X Xᵀ aᵀ - y·a + ‖a‖² / (4 cost)` with each entry on the side
+    of its sign y. All the classes share X, so ADMM solves them together.
+    """
+    softness = 1 / (2 * cost)
+    step = STEP_SHARE * float(rows.var(0, correction=0).sum()) + softness
+    coder = admm.ridge_coder(rows, step)
+    smooth = partial(admm.times_hat, hat=admm.hat_matrix(rows, coder), atoms=rows, coder=coder)
+    kept = signs * (step / (step + softness))
+
+    def excess(state: Tensor) -> Tensor:
+        return torch.addcmul(state, (state * signs).clamp_(min=0), kept, value=-1)
+
+    state = ridge_solution = (signs - smooth(signs)) / step
+    for _ in range(MAX_CHECKS):
+        before = admm.take_steps(state, ridge_solution, smooth, excess, STEPS_BETWEEN_CHECKS - 1)
+        state = admm.take_steps(before, ridge_solution, smooth, excess, 1)
+        if step * (state - before).abs().max() < TOLERANCE:
+            break
+    else:
+        notify("The SVM had not settled when its training ended. Lower svm.cost, or leave it at its default")
+    # Of ADMM's two estimates of `a`, that of the quadratic part has far less error in the directions that X magnifies.
+    reflected = state - 2 * excess(state)
+    return (ridge_solution + reflected - smooth(reflected)) @ rows

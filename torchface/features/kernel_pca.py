@@ -1,0 +1,98 @@
+"""Kernel principal component analysis (Schölkopf, Smola and Müller, 1998)."""
+
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from torchface.errors import UserError
+from torchface.features.nested import Nested
+from torchface.ops.eigen import fix_signs, leading_eigenpairs
+from torchface.ops.products import inner
+from torchface.settings import Count, Positive, checked
+from torchface.stages.inputs import training_rows
+
+# By default, gamma is this number over the mean squared distance between two training rows.
+USUAL_WIDTH = 0.25
+# A component whose eigenvalue is under this many roundings of the kernel's values would be noise.
+ROUNDINGS = 100
+
+
+class KernelPCA(Nested):
+    """PCA in the space that a kernel stands for: (N, D) -> (N, components). Before `LDA`, it is kernel Fisherfaces.
+
+    The "rbf" kernel is `exp(-gamma ‖x - y‖²)`, the "polynomial" (or "poly") one is `(gamma x·y + 1) ** degree`, and the
+    "linear" one is `x·y`. By default `gamma` follows the spread of the training rows, and all components are kept.
+
+    After `fit` it has `eigenvalues`, those of the centred kernel matrix as in scikit-learn, and `basis`, which says how
+    much of each training row is in each component. It keeps all the training rows.
+    """
+
+    keeps_training_images = True
+
+    rows: Tensor  # (N, D): the training rows, less `origin`
+    origin: Tensor  # (D,): their mean. Products about it lose less to rounding.
+    kernel_means: Tensor  # (N,): the mean of each column of the training kernel matrix
+    fitted_gamma: Tensor
+
+    @checked
+    def __init__(
+        self,
+        components: Count | None = None,
+        kernel: Literal["rbf", "polynomial", "poly", "linear"] = "rbf",
+        gamma: Positive | None = None,
+        degree: Annotated[Count, Field(le=10)] = 3,
+    ) -> None:
+        super().__init__()
+        self.components = components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.learns("rows", "origin", "kernel_means", "fitted_gamma", "basis", "eigenvalues")
+
+    def learned_rows(self) -> Tensor:
+        return self.origin
+
+    def fit(self, x: Any, y: Any = None) -> Self:
+        x = training_rows(x, self.device)
+        self.require_room(x, besides=10 * len(x) ** 2)  # a few float64 matrices
+        self.origin = x.mean(0)
+        self.rows = x - self.origin
+        self.fitted_gamma = x.new_full((), self.gamma or self._usual_gamma(x))
+
+        kernel = self._kernel(x).double()
+        if not kernel.isfinite().all():
+            raise UserError("The polynomial kernel overflows. Lower its gamma or its degree.")
+        means = kernel.mean(0)
+        noise = ROUNDINGS * torch.finfo(x.dtype).eps * kernel.abs().max() * len(x) ** 0.5
+        centred = kernel.sub_(means).sub_(means[:, None]).add_(means.mean())
+        values, vectors = leading_eigenpairs(centred, min(self.components or len(x), len(x)), x.dtype)
+        if not (rank := int((values > noise).sum())):
+            raise UserError("The kernel sees no difference between the training images. Raise gamma, or check them.")
+        count = self.limit("components", self.components or rank, rank, f"the kernel matrix has rank {rank}")
+        # Each vector is to sum to 0, which centres a new row's kernel values at no cost.
+        vectors = fix_signs(vectors[:count] - vectors[:count].mean(1, keepdim=True))
+        self.basis = (vectors * values[:count, None].rsqrt()).to(x.dtype)
+        self.kernel_means, self.eigenvalues = means.to(x.dtype), values[:count].to(x.dtype)
+        return self
+
+    def _usual_gamma(self, x: Tensor) -> float:
+        if self.kernel == "rbf":
+            return USUAL_WIDTH / (2 * float(self.rows.square().sum(1).mean()) or 1)
+        return 1 / (float(x.square().sum(1).mean()) or 1)
+
+    def _kernel(self, x: Tensor) -> Tensor:
+        """The kernel's value for each row with each training row: (Q, D) -> (Q, N)."""
+        centred = x - self.origin
+        products = inner(centred, self.rows)
+        if self.kernel == "linear":  # centring the kernel takes the origin out anyway
+            return products
+        if self.kernel == "rbf":
+            squares = centred.square().sum(1, keepdim=True) + self.rows.square().sum(1) - 2 * products
+            return (-self.fitted_gamma * squares.clamp(min=0)).exp()
+        products = products + (x @ self.origin)[:, None] + self.rows @ self.origin
+        return (self.fitted_gamma * products + 1) ** self.degree
+
+    def forward(self, x: Tensor) -> Tensor:
+        return inner(self._kernel(x) - self.kernel_means, self.basis)

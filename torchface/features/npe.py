@@ -1,0 +1,35 @@
+"""Neighbourhood preserving embedding (He, Cai, Yan and Zhang, 2005)."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torchface.features.graph_embedding import GraphEmbedding
+from torchface.ops.graphs import Graph, rebuilding_weights
+from torchface.stages.diagnostics import Inspection, Pictures
+
+# Just enough to give copies of one image a single best set of weights.
+REBUILDING_RIDGE = 1e-8
+
+
+class NPE(GraphEmbedding):
+    """Projects rows on the directions in which neighbours best rebuild each image: (N, D) -> (N, components).
+
+    An image's neighbours are that person's other images. With `neighbors`, they are that many nearest ones instead,
+    and no labels are needed. The other settings, and what it has after `fit`, are those of `LPP`.
+    """
+
+    def problem(self, graph: Graph, x: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+        weights = rebuilding_weights(graph, x - x.mean(0), REBUILDING_RIDGE)
+
+        def numerator(rows: Tensor) -> Tensor:
+            # YᵀY - (Y - WY)ᵀ(Y - WY), multiplied out so that it takes one product.
+            rebuilt = graph.times(weights, rows)
+            half = (rows - rebuilt / 2).T @ rebuilt
+            return half + half.T
+
+        return numerator, torch.ones_like(x[:, 0])
+
+    def diagnostics(self, inspection: Inspection) -> list[Pictures]:
+        return self._directions_shown(inspection, "NPE faces")
