@@ -24,14 +24,20 @@ def compare(
     from torchface.experiment import comparison as experiment
     from torchface.outputs.folders import OutputFolder
     from torchface.report.comparison_folder import write_comparison_to
-    from torchface.report.comparison_tables import plain_lines
+    from torchface.report.comparison_tables import headline, plain_lines
 
     output = OutputFolder(out, "compare", overwrite, name=Path(config).stem)
     output.check()
     comparison = experiment.compare(config, device, overrides(settings, skip_damaged=skip_damaged))
     write_comparison_to(comparison, output)
     tell_notes(comparison.notes)
-    say(*plain_lines(comparison), "", f"Tables:      {output.written / 'table.tex'}, table.md and results.csv")
+    say(
+        *plain_lines(comparison),
+        "",
+        headline(comparison),
+        "",
+        f"Tables:      {output.written / 'table.tex'}, table.md and results.csv",
+    )
     say_where_to_look(output.written)
     if all(cell.reason for cell in comparison.cells.values()):
         raise UserError("Every cell is blank, for the reasons above.")

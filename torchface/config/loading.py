@@ -20,10 +20,12 @@ def load_config(
     source: str | Path | Mapping[str, Any],
     overrides: Mapping[str, Any] | None = None,
     recognizer: Mapping[str, Any] | None = None,
+    is_shipped: bool = False,
 ) -> Config:
     """`source` is a file, the name of a shipped config, or plain values.
 
     `recognizer` has a Recognizer's sections, in full form. They go over the source's before the `overrides` apply.
+    `is_shipped` says that plain values were taken from a shipped file.
     """
     values = _plain_copy(source) if isinstance(source, Mapping) else yaml_text.read(find_config(source))
     if not isinstance(values, dict):
@@ -33,9 +35,7 @@ def load_config(
         if key not in SECTIONS:
             raise UserError(f"{key} is not a section of a config. {suggest(key, SECTIONS)}")
         assign(values, key, value)
-    if not isinstance(source, Mapping) and find_config(source).resolve() in map(
-        Path.resolve, shipped_configs().values()
-    ):
+    if is_shipped or is_shipped_config(source, shipped_configs()):
         _keep_built_in([*values.get("features", []), values["classifier"]])
     if recognizer:
         _use_recognizer(values, recognizer)
@@ -57,6 +57,12 @@ def load_config(
             except UserError as error:
                 raise UserError(f"In the grid: {error}") from None
     return config
+
+
+def is_shipped_config(source: Any, shipped: Mapping[str, Path]) -> bool:
+    return isinstance(source, str | Path) and find_config(source, shipped).resolve() in map(
+        Path.resolve, shipped.values()
+    )
 
 
 def _keep_built_in(chain: list[specs.Spec]) -> None:

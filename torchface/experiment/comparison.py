@@ -3,28 +3,33 @@
 import re
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchface.config.comparison import ComparisonConfig, load_comparison
+from torchface.config import building, specs
+from torchface.config.comparison import ComparisonConfig, RecognizerSections, Significance, load_comparison
 from torchface.config.schema import Config
-from torchface.errors import Notes, UserError, collecting_notes
+from torchface.errors import Notes, UserError, attempt, collecting_notes
 from torchface.experiment import notes
 from torchface.experiment.method import Method
 from torchface.experiment.plan import Plan
 from torchface.experiment.protocol import Protocol
+from torchface.experiment.run import sections_of
 from torchface.experiment.runner import Runner
 from torchface.metrics.predictions import Predictions
-from torchface.metrics.significance import corrected_t_test, holm, mcnemar_test
+from torchface.metrics.significance import corrected_t_test, holm, mcnemar_test, paired_t_test
 from torchface.metrics.verification import Verification
 from torchface.ops.devices import resolve_device
 from torchface.progress import track
+from torchface.recognizer.model import Recognizer
 
 SIGNIFICANCE = 0.05
+# A method that is behind on every one of this many splits is not marked as a tie. By the sign test, p is then under 5%.
+CLEAN_SWEEP = 6
 # The folders of an absolute path. Results are made to be passed on.
 _FOLDERS = re.compile(r"(?<![\w.:/\\])(?:[A-Za-z]:)?[/\\](?=\S)(?:[^/\\\n'\",:]+[/\\])+")
 
@@ -40,6 +45,7 @@ class Cell:
     verification: Verification = field(default_factory=Verification)
     is_best: bool = False
     p_value: float | None = None  # of the difference from the best, after Holm's adjustment
+    splits_behind: int = 0  # on how many splits the best has a higher rate
     correct: list[np.ndarray] = field(default_factory=list)  # by split, for each probe or pair
 
     def __repr__(self) -> str:
@@ -60,23 +66,34 @@ class Cell:
     @property
     def ties_with_best(self) -> bool:
         """Whether it is lower than the best, but not significantly."""
-        return self.p_value is not None and self.p_value >= SIGNIFICANCE
+        is_always_behind = self.splits_behind == len(self.split_accuracies) >= CLEAN_SWEEP
+        return self.p_value is not None and self.p_value >= SIGNIFICANCE and not is_always_behind
 
 
 @dataclass(repr=False)
 class Comparison:
-    """What `compare` found. `comparison[method, protocol]` is a Cell."""
+    """What `compare` found. `comparison[method, protocol]` is a Cell, or with a sweep `[method, protocol, value]`."""
 
     config: ComparisonConfig
-    cells: dict[tuple[str, str], Cell] = field(default_factory=dict)
-    split_counts: dict[str, int] = field(default_factory=dict)  # by protocol
+    cells: dict[tuple[str, str], Cell] = field(default_factory=dict)  # by method and column
+    split_counts: dict[str, int] = field(default_factory=dict)  # by column
     notes: Notes = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Comparison(methods={self.methods}, protocols={self.protocols})"
 
-    def __getitem__(self, names: tuple[str, str]) -> Cell:
-        return self.cells[names]
+    def __getitem__(self, names: tuple[str, str] | tuple[str, str, Any]) -> Cell:
+        if len(names) == 2:
+            return self.cells[names]
+        for heading, column in self.config.columns.items():
+            if (column.protocol, column.value) == names[1:]:
+                return self.cells[names[0], heading]
+        raise KeyError(names)
+
+    @property
+    def columns(self) -> list[str]:
+        """The headings of the table: the protocols, or with a sweep its values."""
+        return list(self.config.columns)
 
     @property
     def methods(self) -> list[str]:
@@ -94,34 +111,64 @@ def compare(
 ) -> Comparison:
     """Tests every method on the same splits of every protocol. A method that fails gets a cell with its `reason`.
 
-    `config` is a YAML file, a shipped comparison's name, or a mapping with `methods` and `protocols`. `overrides` are
-    dotted settings for all the protocols. Nothing is written: see `write_comparison`.
+    `config` is a YAML file, a shipped comparison's name, or a mapping with `methods` and `protocols`. In a mapping, a
+    method may be a `Recognizer`, copies of whose stages are fitted. `overrides` are dotted settings for all the
+    protocols. Nothing is written: see `write_comparison`.
     """
+    config, given = _described(config)
     comparison, device = Comparison(load_comparison(config, overrides)), resolve_device(device)
+    groups = _column_groups(comparison.config)
     # All are listed and split first, so that a mistake in the last does not come after hours of work.
     plans: dict[str, Plan] = {}
-    for name, own in comparison.config.protocols.items():
+    for name, headings in groups.items():
         with collecting_notes() as noted:
-            plans[name] = _planned(name, own, list(plans.values()))
-        comparison.split_counts[name] = len(plans[name].splits)
+            plans[name] = _planned(name, comparison.config.columns[headings[0]].setting, list(plans.values()))
+        comparison.split_counts |= dict.fromkeys(headings, len(plans[name].splits))
         _add_notes(comparison, name, noted)
 
-    for name in track(comparison.protocols, "Protocols"):
+    for name in track(list(groups), "Protocols"):
         plan = plans.pop(name)  # its images are let go once no other plan needs them
         read: dict[str, Protocol] = {}
         for method in track(comparison.methods, "Methods"):
             try:
-                own = comparison.config.cell(method, name)
-                if (key := repr(own.image)) not in read:
-                    read[key] = protocol = _same_images(Protocol(own, device, plan), read.values())
+                configs = [comparison.config.cell(method, heading) for heading in groups[name]]
+                if (key := repr(configs[0].image)) not in read:
+                    read[key] = protocol = _same_images(Protocol(configs[0], device, plan), read.values())
                     _add_notes(comparison, name, notes.file_notes(protocol.faces, protocol.used))
                     _add_notes(comparison, name, notes.protocol_notes(protocol))
-                comparison.cells[method, name], noted = _measured(read[key], own)
+                cells, noted = _measured_together(read[key], configs, given.get(method))
                 _add_notes(comparison, f"{method} on {name}", noted)
             except Exception as error:  # a stage of the user's may raise anything, and must not cost the other cells
-                comparison.cells[method, name] = Cell(reason=_reason(error))
-        _mark_best([comparison[method, name] for method in comparison.methods], plan)
+                cells = [Cell(reason=_reason(error)) for _ in groups[name]]
+            comparison.cells |= {(method, heading): cell for heading, cell in zip(groups[name], cells, strict=True)}
+        for heading in groups[name]:
+            _mark_best(
+                [comparison[method, heading] for method in comparison.methods], plan, comparison.config.significance
+            )
     return comparison
+
+
+def _described(config: str | Path | Mapping[str, Any]) -> tuple[Any, dict[str, building.Given]]:
+    """The config with sections in place of each Recognizer, and by method the user's stages that those refer to."""
+    if not isinstance(config, Mapping) or not isinstance(config.get("methods"), Mapping):
+        return config, {}
+    methods, given = dict(config["methods"]), {}
+    for name, method in methods.items():
+        if isinstance(method, Recognizer):
+            sections, given[str(name)] = sections_of(method)
+            methods[name] = RecognizerSections(sections)
+    return {**config, "methods": methods}, given
+
+
+def _column_groups(config: ComparisonConfig) -> dict[str, list[str]]:
+    """The headings of columns that have the same images and splits, under a name for messages."""
+    groups: dict[str, list[str]] = {}
+    for heading, column in config.columns.items():
+        name = column.protocol
+        if config.sweep and not config.sweeps_components:
+            name += f", {config.sweep.axis}={specs.summary(column.value)}"
+        groups.setdefault(name, []).append(heading)
+    return groups
 
 
 def _planned(name: str, config: Config, earlier: list[Plan]) -> Plan:
@@ -140,9 +187,38 @@ def _same_images(protocol: Protocol, others: Iterable[Protocol]) -> Protocol:
     return protocol
 
 
-def _measured(protocol: Protocol, config: Config) -> tuple[Cell, Notes]:
+def _measured_together(
+    protocol: Protocol, configs: list[Config], given: building.Given | None
+) -> tuple[list[Cell], Notes]:
+    """A cell for each of one method's configs, which differ in a number of components at most."""
+    if all(config.chain == configs[0].chain for config in configs):
+        cell, noted = _measured(protocol, configs[0], given)
+        return [replace(cell, seconds=cell.seconds / len(configs)) for _ in configs], noted
+    # In these cases the stages do not all learn from one set, as those of a StageTree do.
+    if configs[0].choose_on_folds or any(split.pairs or len(split.background) for split in protocol.splits):
+        results = [attempt(_measured, protocol, config, given) for config in configs]
+        pairs = [(Cell(reason=_reason(own)), {}) if isinstance(own, UserError) else own for own in results]
+        return [cell for cell, _ in pairs], {text: items for _, noted in pairs for text, items in noted.items()}
+
+    start, cells, method = time.perf_counter(), [Cell() for _ in configs], Method(protocol, configs[0], configs, given)
+    with collecting_notes() as noted:
+        for split in track(protocol.splits, "Splits"):
+            gallery = method.gallery(split.train)[0]
+            tree = method.tree(configs, gallery, protocol.clamp_to_data)
+            for index, correct in enumerate(method.correct(tree, configs, gallery, split.test)):
+                if correct is None:
+                    cells[index].reason = _reason(tree.error(index))
+                else:
+                    cells[index].correct.append(correct)
+    for cell in cells:
+        cell.seconds = (time.perf_counter() - start) / len(cells)
+        cell.split_accuracies = np.array([] if cell.reason else [correct.mean() for correct in cell.correct])
+    return cells, noted
+
+
+def _measured(protocol: Protocol, config: Config, given: building.Given | None) -> tuple[Cell, Notes]:
     start = time.perf_counter()
-    records = Runner(Method(protocol, config, [config.at(cell) for cell in config.cells()])).test()
+    records = Runner(Method(protocol, config, [config.at(cell) for cell in config.cells()], given)).test()
     seconds = time.perf_counter() - start
     cell = Cell(records.rates, seconds=seconds, verification=records.verification, correct=records.correct)
     if records.first:
@@ -150,7 +226,7 @@ def _measured(protocol: Protocol, config: Config) -> tuple[Cell, Notes]:
     return cell, records.notes
 
 
-def _reason(error: Exception) -> str:
+def _reason(error: Exception | None) -> str:
     reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
     return " ".join(_FOLDERS.sub("", reason).split())
 
@@ -159,21 +235,25 @@ def _add_notes(comparison: Comparison, about: str, noted: Notes) -> None:
     comparison.notes |= {f"{about}: {sentence}": items for sentence, items in noted.items()}
 
 
-def _mark_best(cells: list[Cell], plan: Plan) -> None:
+def _mark_best(cells: list[Cell], plan: Plan, significance: Significance) -> None:
     if not (cells := [cell for cell in cells if not cell.reason]):
         return
     best = max(cells, key=lambda cell: cell.split_accuracies.mean())
     for cell in cells:
         cell.is_best = bool(np.isclose(cell.split_accuracies.mean(), best.split_accuracies.mean(), rtol=0, atol=1e-12))
-    others = [cell for cell in cells if not cell.is_best]
-    for cell, p_value in zip(others, holm(np.array([_p_value(best, cell, plan) for cell in others])), strict=True):
+        cell.splits_behind = int((cell.split_accuracies < best.split_accuracies).sum())
+    others = [cell for cell in cells if not cell.is_best and significance != "none"]
+    p_values = holm(np.array([_p_value(best, cell, plan, significance) for cell in others]))
+    for cell, p_value in zip(others, p_values, strict=True):
         cell.p_value = float(p_value)
 
 
-def _p_value(best: Cell, other: Cell, plan: Plan) -> float:
+def _p_value(best: Cell, other: Cell, plan: Plan, significance: Significance) -> float:
     if len(plan.splits) == 1:
         return mcnemar_test(best.correct[0], other.correct[0])
     tested = np.mean([len(own) for own in best.correct])
+    if significance == "paired":
+        return paired_t_test(best.split_accuracies - other.split_accuracies, float(tested))
     trained = np.mean(
         [len(own.other_pairs.folds) if own.other_pairs else len(own.train) + len(own.background) for own in plan.splits]
     )

@@ -132,7 +132,13 @@ class Method:
 
     def rates(self, tree: StageTree, cells: Sequence[Config], gallery: FeatureSet, test: np.ndarray) -> np.ndarray:
         """Each cell's rank-1 rate, or NaN if it could not be fitted."""
-        rates = np.full(len(cells), np.nan)
+        return np.array([np.nan if own is None else own.mean() for own in self.correct(tree, cells, gallery, test)])
+
+    def correct(
+        self, tree: StageTree, cells: Sequence[Config], gallery: FeatureSet, test: np.ndarray
+    ) -> list[np.ndarray | None]:
+        """For each cell, whether its best match for each test image is right, or None if it could not be fitted."""
+        by_cell: dict[int, np.ndarray] = {}
         has_face = self.protocol.faces.has_face[test]
         for key, distortion in {repr(cell.distort): cell.distort for cell in cells}.items():
             probes = self.protocol.images(test, distortion)
@@ -140,8 +146,8 @@ class Method:
             here = [i for i, cell in enumerate(cells) if columns[i] is not None and repr(cell.distort) == key]
             if here:
                 predicted = gallery.classes[torch.stack([columns[index] for index in here]).cpu().numpy()]  # type: ignore[misc]
-                rates[here] = ((predicted == probes.labels) & has_face).mean(1)
-        return rates
+                by_cell.update(zip(here, (predicted == probes.labels) & has_face, strict=True))
+        return list(map(by_cell.get, range(len(cells))))
 
     def _choose(self, gallery: FeatureSet, faces: np.ndarray) -> Config:
         """The cell that does best on folds of the gallery; of equals, the first."""

@@ -78,6 +78,12 @@ def _configured(
         source = source.model_dump(exclude_defaults=True)
     if recognizer is None:
         return load_config(source, overrides), {}
+    sections, given = sections_of(recognizer)
+    return load_config(source, overrides, sections), given
+
+
+def sections_of(recognizer: Recognizer) -> tuple[dict[str, Any], building.Given]:
+    """A recognizer as sections of a config, and the user's stages that those refer to."""
     (*features, classifier), given = building.describe_chain(recognizer.stages)
     reject = recognizer.calibration.settings
     sections = {
@@ -87,7 +93,7 @@ def _configured(
     }
     if image := recognizer.image.model_dump(exclude_defaults=True):
         sections["image"] = image
-    return load_config(source, overrides, sections), given
+    return sections, given
 
 
 def _setup(config: Config) -> str:

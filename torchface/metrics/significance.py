@@ -28,3 +28,8 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     order, adjusted = p_values.argsort(), np.empty(len(p_values))
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return adjusted
+
+
+def paired_t_test(differences: np.ndarray, test_count: float) -> float:
+    """The plain paired t-test, as in most papers. It takes the splits for independent, so it is easier to pass."""
+    return corrected_t_test(differences, test_count, train_count=np.inf)

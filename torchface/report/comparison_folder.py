@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torchface.config import yaml_text
+from torchface.config import specs, yaml_text
 from torchface.config.comparison import METHOD_SECTIONS, PROTOCOL_SECTIONS
+from torchface.config.paths import without_folders
 from torchface.config.schema import Config
 from torchface.data.sets.settings import DEMO
 from torchface.experiment.comparison import Comparison
@@ -18,6 +19,7 @@ from torchface.report.grid_table import page_runs
 from torchface.report.page import write_html
 from torchface.report.score_figures import match_curves
 from torchface.report.summary import config_values
+from torchface.report.sweep_figure import sweep_axes
 from torchface.report.verification_figures import roc_axes
 from torchface.report.wording import distortion_words, split_words
 from torchface.text import markdown_block
@@ -32,8 +34,8 @@ def write_comparison(comparison: Comparison, folder: str | Path, overwrite: bool
 
 
 def write_comparison_to(comparison: Comparison, output: OutputFolder) -> None:
-    output.inputs = [path for config in comparison.config.protocols.values() for path in config.input_paths()]
-    with styled([*comparison.methods, *comparison.protocols]):
+    output.inputs = [path for column in comparison.config.columns.values() for path in column.setting.input_paths()]
+    with styled([*comparison.methods, *comparison.protocols, *comparison.columns]):
         pictures = {name: list(_figures(comparison, name)) for name in comparison.protocols}
     every_picture = [picture for own in pictures.values() for picture in own]
     texts = {
@@ -42,7 +44,10 @@ def write_comparison_to(comparison: Comparison, output: OutputFolder) -> None:
         "config.yaml": _config_text(comparison, portable=False),
     }
     with output.staged() as staging:
-        write_csv(staging / "results.csv", ["protocol", "method", "split", "accuracy", "reason"], _results(comparison))
+        axis = [comparison.config.sweep.axis] if comparison.config.sweep else []
+        write_csv(
+            staging / "results.csv", ["protocol", "method", "split", "accuracy", "reason", *axis], _results(comparison)
+        )
         for name, text in texts.items():
             (staging / name).write_text(text, "utf-8")
         write_figures(staging, every_picture)
@@ -53,11 +58,19 @@ def write_comparison_to(comparison: Comparison, output: OutputFolder) -> None:
 def _results(comparison: Comparison) -> Iterator[list[Any]]:
     for (method, name), cell in comparison.cells.items():
         rates = cell.split_accuracies.tolist() or [""] * comparison.split_counts[name]
-        yield from ([name, method, number, rate, cell.reason or ""] for number, rate in enumerate(rates, 1))
+        protocol, value, _ = comparison.config.columns[name]
+        swept = [value if isinstance(value, int | float) else specs.summary(value)] if comparison.config.sweep else []
+        yield from ([protocol, method, number, rate, cell.reason or "", *swept] for number, rate in enumerate(rates, 1))
 
 
 def _figures(comparison: Comparison, name: str) -> Iterator[RenderedFigure]:
     number, title = comparison.protocols.index(name) + 1, legible(name, 28)
+    if comparison.config.sweep:
+        caption = (
+            "Each method's mean accuracy. With several splits, a bar reaches one standard deviation to either side."
+        )
+        yield render(sweep_axes(comparison, name), "Sweep", f"sweep_{number}", f"Accuracy: {title}", caption)
+        return
     labels, cells = told_apart(comparison.methods, 40), [comparison[method, name] for method in comparison.methods]
     if any(len(cell.cumulative_match) for cell in cells):
         axes = match_curves([cell.cumulative_match for cell in cells], labels)
@@ -74,21 +87,27 @@ def _config_text(comparison: Comparison, portable: bool) -> str:
         values = {name: config_values(config, portable) for name, config in configs.items()}
         return {name: {key: own[key] for key in sections if own[key] not in (None, {})} for name, own in values.items()}
 
-    methods, protocols = comparison.config.methods, comparison.config.protocols
-    return yaml_text.dump(
-        {"methods": entries(methods, METHOD_SECTIONS), "protocols": entries(protocols, PROTOCOL_SECTIONS)}
-    )
+    config = comparison.config
+    sections = {
+        "methods": entries(config.methods, METHOD_SECTIONS),
+        "protocols": entries(config.protocols, PROTOCOL_SECTIONS),
+    }
+    if config.sweep:
+        axis, values = config.sweep
+        sections["sweep"] = {axis: [without_folders(axis, value) for value in values] if portable else values}
+    return yaml_text.dump(sections | {"significance": config.significance})
 
 
 def _write_page(path: Path, comparison: Comparison, pictures: dict[str, list[RenderedFigure]]) -> None:
-    protocols = comparison.config.protocols
+    protocols = {name: column.setting for name, column in comparison.config.columns.items()}
     write_html(
         path,
         "comparison.html",
         comparison=comparison,
-        runs=page_runs(comparison.protocols, len("100.0 ± 10.0"), comparison.methods),
+        runs=page_runs(comparison.columns, len("100.0 ± 10.0"), comparison.methods),
         rate_text=tables.rate_text,
         caption=tables.caption(comparison, "Bold", "Underlined"),
+        headline=tables.headline(comparison),
         reasons=tables.blank_reasons(comparison),
         splits={name: split_words(own.split, comparison.split_counts[name]) for name, own in protocols.items()},
         distortions={name: distortion_words(own.distort) for name, own in protocols.items()},
@@ -109,7 +128,7 @@ def _write_events(folder: Path, comparison: Comparison, pictures: list[RenderedF
         config = comparison.config.cell(method, name)
         values = config_values(config, portable=True)
         settings = dashboard.dotted_settings(values, [*values["features"], values["classifier"]])
-        chart = dashboard.run_name(name) or str(comparison.protocols.index(name) + 1)
+        chart = dashboard.run_name(name) or str(comparison.columns.index(name) + 1)
         curves = {
             f"accuracy_by_split/{chart}": cell.split_accuracies,
             f"cumulative_match/{chart}": cell.cumulative_match,

@@ -100,6 +100,7 @@ def distortion_words(distortion: Distortion) -> str:
         "shift": f"a shift of {distortion.shift:g} pixels",
         "rotation": f"a rotation of {distortion.rotation:g} degrees",
         "block": f"a black block over {exact_percent(distortion.block)} of the area",
+        "texture": f"a patch of unrelated texture over {exact_percent(distortion.texture)} of the area",
     }
     return ", ".join(words for setting, words in parts.items() if getattr(distortion, setting))
 

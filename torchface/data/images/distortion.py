@@ -17,6 +17,7 @@ class Distortion(Section):
     shift: NonNegative = 0  # pixels, in a random direction
     rotation: NonNegative = 0  # degrees, to either side
     block: Fraction = 0  # the share of the area under a black rectangle
+    texture: Fraction = 0  # the share of the area under a rectangle of unrelated texture
 
     def apply(self, pixels: Tensor, seed: int) -> Tensor:
         """Distorts (N, C, H, W) uint8. An image's draws follow from its content and the seed, not from its place."""
@@ -31,7 +32,10 @@ class Distortion(Section):
             moves = similarity(angle.cos(), angle.sin(), self.shift * heading.cos(), self.shift * heading.sin())
             x = warp(x, moves, (height, width))
         if self.block:
-            x *= ~(self._span(top, height)[:, None, :, None] & self._span(left, width)[:, None, None, :])
+            x *= ~_rectangles(top, left, self.block, height, width)
+        if self.texture:
+            textures = torch.stack([_texture(height, width, random) for random in randoms])[:, None]
+            x = torch.where(_rectangles(top, left, self.texture, height, width), textures, x)
         for image, random in zip(x, randoms, strict=True):
             if self.noise:
                 image += self.noise * torch.randn(image.shape, generator=random)
@@ -40,7 +44,23 @@ class Distortion(Section):
                 image.masked_fill_(draws < self.salt_pepper, 0).masked_fill_(draws < self.salt_pepper / 2, 1)
         return x.clamp_(0, 1).mul_(255).round_().to(torch.uint8)
 
-    def _span(self, places: Tensor, length: int) -> Tensor:
-        side = round(length * math.sqrt(self.block))
+
+def _rectangles(top: Tensor, left: Tensor, share: float, height: int, width: int) -> Tensor:
+    """(N, 1, H, W) masks that cover this share of the area. `top` and `left` place each one, from 0 to 1."""
+
+    def span(places: Tensor, length: int) -> Tensor:
+        side = round(length * math.sqrt(share))
         offsets = torch.arange(length) - (places * (length - side + 1)).long()[:, None]
         return (offsets >= 0) & (offsets < side)
+
+    return span(top, height)[:, None, :, None] & span(left, width)[:, None, None, :]
+
+
+def _texture(height: int, width: int, random: torch.Generator) -> Tensor:
+    """Grey noise whose amplitude falls as 1 / frequency, as that of a natural picture does. Papers paste a baboon."""
+    frequencies = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
+    spectrum = torch.fft.rfft2(torch.randn((height, width), generator=random)) / frequencies.masked_fill(
+        frequencies == 0, torch.inf
+    )
+    texture = torch.fft.irfft2(spectrum, (height, width))
+    return 0.5 + 0.2 * texture / texture.std(correction=0).clamp(min=1e-12)
