@@ -10,6 +10,7 @@ from torchface.ops.devices import resolve_device
 
 SUITES = {
     "speed": "the headline rows, each beside its peers, with answers checked",
+    "baselines": "the classical baselines, each beside its fastest peer",
     "photo_speed": "the pretrained recipe on photos and video, beside OpenCV",
     "features": "time and peak memory of every feature, small and large, from Python and the command line",
     "gpu": "the parity tests, then the CPU, a GPU and plain PyTorch side by side; on the CPU, a small rehearsal",

@@ -102,6 +102,11 @@ def works(small):
     for config in ("ar_pca_knn", "ar_pca_bp"):
         yield f"`{config}` on the demo faces", partial(experiment, config=config, overrides=few)
     yield "`robust`: fit and identify the demo faces", partial(robust, people=2 if small else 40)
+    for config in ("laplacianfaces", "kernel_fisherfaces", "lbph", "src", "crc", "lrc", "svm"):
+        settings = {"split.train": "1-5"} | (
+            {"data.people": 3, "image.size": [28, 23], "reject": None} if small else {}
+        )
+        yield f"`{config}` on the demo faces", partial(experiment, config=config, overrides=settings)
     count = 2 if small else 400
     yield f"SFace, {count} faces", partial(embedding, count=count)
 
