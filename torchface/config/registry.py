@@ -1,4 +1,4 @@
-"""The name of each stage in a config. A new method is one file and one line here."""
+"""The name of each stage in a config."""
 
 from torchface.classifiers.bp import BPNetwork
 from torchface.classifiers.centroid import NearestCentroid

@@ -29,7 +29,7 @@ from torchface.recognizer.model import Recognizer
 
 SIGNIFICANCE = 0.05
 # A method that is behind on every one of this many splits is not marked as a tie. By the sign test, p is then under 5%.
-CLEAN_SWEEP = 6
+MIN_SPLITS_FOR_SIGN_TEST = 6
 # The folders of an absolute path. Results are made to be passed on.
 _FOLDERS = re.compile(r"(?<![\w.:/\\])(?:[A-Za-z]:)?[/\\](?=\S)(?:[^/\\\n'\",:]+[/\\])+")
 
@@ -65,8 +65,8 @@ class Cell:
 
     @property
     def ties_with_best(self) -> bool:
-        """Whether it is lower than the best, but not significantly."""
-        is_always_behind = self.splits_behind == len(self.split_accuracies) >= CLEAN_SWEEP
+        """Whether it is lower than the best, but neither significantly nor on every one of many splits."""
+        is_always_behind = self.splits_behind == len(self.split_accuracies) >= MIN_SPLITS_FOR_SIGN_TEST
         return self.p_value is not None and self.p_value >= SIGNIFICANCE and not is_always_behind
 
 
@@ -194,8 +194,7 @@ def _measured_together(
     if all(config.chain == configs[0].chain for config in configs):
         cell, noted = _measured(protocol, configs[0], given)
         return [replace(cell, seconds=cell.seconds / len(configs)) for _ in configs], noted
-    # In these cases the stages do not all learn from one set, as those of a StageTree do.
-    if configs[0].choose_on_folds or any(split.pairs or len(split.background) for split in protocol.splits):
+    if configs[0].choose_on_folds or not all(split.has_one_training_set for split in protocol.splits):
         results = [attempt(_measured, protocol, config, given) for config in configs]
         pairs = [(Cell(reason=_reason(own)), {}) if isinstance(own, UserError) else own for own in results]
         return [cell for cell, _ in pairs], {text: items for _, noted in pairs for text, items in noted.items()}

@@ -67,7 +67,7 @@ class Runner:
                 fitted = None if cells_only else self._test(number, records, saved if protocol.is_single else None)
                 if not self.cells:
                     continue
-                if split.pairs or len(split.background):
+                if not split.has_one_training_set:
                     records.cell_rates.append(self._rates_one_by_one(number, records))
                     continue
                 gallery = fitted.gallery if fitted else self.method.gallery(split.train)[0]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchface.features.pca import PCA
-from torchface.features.projection import Projection
+from torchface.features.projection import Projection, directions_shown
 from torchface.ops.devices import generator
 from torchface.settings import Count, Positive, Share, Whole, checked
 from torchface.stages.diagnostics import Inspection, Pictures
@@ -59,7 +59,7 @@ class ICA(Projection):
         return (rotation * signs)[sources.pow(4).sum(1).argsort(descending=True, stable=True)]
 
     def diagnostics(self, inspection: Inspection) -> list[Pictures]:
-        return self._directions_shown(inspection, "Independent components")
+        return directions_shown(self.basis, inspection, "Independent components")
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

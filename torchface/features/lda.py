@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchface.errors import UserError
 from torchface.features.nested import Nested
-from torchface.features.projection import Projection
+from torchface.features.projection import Projection, directions_shown
 from torchface.ops.eigen import eigenpairs, fix_signs
 from torchface.ops.moments import Moments
 from torchface.ops.products import class_means, class_sums, gram
@@ -109,7 +109,7 @@ class LDA(Nested, Projection):
         return self.limit("components", self.components or available, available, f"these classes give only {available}")
 
     def diagnostics(self, inspection: Inspection) -> list[Pictures]:
-        return self._directions_shown(inspection, "Fisherfaces")
+        return directions_shown(self.basis, inspection, "Fisherfaces")
 
 
 def _from_moments(moments: Moments) -> _Scatter:

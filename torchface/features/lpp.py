@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchface.features.graph_embedding import GraphEmbedding
+from torchface.features.projection import directions_shown
 from torchface.ops.graphs import Graph, cosine_weights
 from torchface.ops.products import class_sums
 from torchface.stages.diagnostics import Inspection, Pictures
@@ -38,4 +39,4 @@ class LPP(GraphEmbedding):
         return (graph.members[graph.members] == graph.members[:, :1, None]).any(2)[:, None]
 
     def diagnostics(self, inspection: Inspection) -> list[Pictures]:
-        return self._directions_shown(inspection, "Laplacianfaces")
+        return directions_shown(self.basis, inspection, "Laplacianfaces")

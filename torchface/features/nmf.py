@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchface.errors import UserError
 from torchface.features.pca import PCA
+from torchface.features.projection import directions_shown
 from torchface.ops import admm
 from torchface.ops.products import inner
 from torchface.settings import Count, Positive, checked
@@ -16,7 +17,7 @@ from torchface.stages.diagnostics import Inspection, Pictures
 from torchface.stages.inputs import rows_like, training_rows
 from torchface.stages.stage import Stage
 
-DEFAULT_COMPONENTS, PARTS_SHOWN = 50, 10
+DEFAULT_COMPONENTS = 50
 # In training, each half of a round takes a few ADMM steps from where it last stopped (Huang et al., 2016).
 STEPS_A_ROUND, ROUNDS_BETWEEN_CHECKS = 4, 10
 # ADMM's rho there, as a share of each part's or code's squared length.
@@ -96,11 +97,7 @@ class NMF(Stage):
         return rows_like(z, self.hat, "NMF") @ self.basis
 
     def diagnostics(self, inspection: Inspection) -> list[Pictures]:
-        if not inspection.as_pictures:
-            return []
-        pictures = inspection.as_pictures(self.basis[:PARTS_SHOWN])
-        numbered = [(str(number), picture) for number, picture in enumerate(pictures, 1)]
-        return [Pictures("directions", "NMF parts", "The first of the parts that a face is made of.", numbered)]
+        return directions_shown(self.basis, inspection, "NMF parts", "The first of the parts that a face is made of.")
 
 
 def _first_parts(x: Tensor, count: int) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchface.features.graph_embedding import GraphEmbedding
+from torchface.features.projection import directions_shown
 from torchface.ops.graphs import Graph, rebuilding_weights
 from torchface.stages.diagnostics import Inspection, Pictures
 
@@ -32,4 +33,4 @@ class NPE(GraphEmbedding):
         return numerator, torch.ones_like(x[:, 0])
 
     def diagnostics(self, inspection: Inspection) -> list[Pictures]:
-        return self._directions_shown(inspection, "NPE faces")
+        return directions_shown(self.basis, inspection, "NPE faces")

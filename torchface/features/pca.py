@@ -1,7 +1,7 @@
 """Principal component analysis: on faces, eigenfaces."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
 import torch
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from torchface.errors import UserError, attempt
 from torchface.features.decomposition import Decomposition, decompose
+from torchface.features.nested import Nested
 from torchface.features.projection import Projection
 from torchface.ops.precision import full_precision
 from torchface.ops.products import inner
-from torchface.ops.streams import collect
 from torchface.settings import Count, Share, Whole, checked
 from torchface.stages.diagnostics import Diagnostic, Inspection, Pictures, Spectrum
 from torchface.stages.feature_set import FeatureSet
@@ -22,7 +22,7 @@ EIGENFACES_SHOWN = (1, 5, 10, 15, 20, 30, 50, 70, 100, 150)
 REBUILT_FROM = range(20, 161, 20)
 
 
-class PCA(Projection):
+class PCA(Nested, Projection):
     """Projects centred rows on the directions of most variance: (N, D) -> (N, components).
 
     `components` is a count; a share of the variance such as 0.95; "tail" for where the eigenvalues go flat; "fisher"
@@ -85,18 +85,6 @@ class PCA(Projection):
         # The mean less the scaled rows takes one pass over them, and their difference would take two.
         scores = -inner(torch.addcmul(self.mean, x, self.input_scale, value=-1), self.basis)
         return scores * self.eigenvalues.rsqrt() if self.whiten else scores
-
-    @classmethod
-    def transform_together(cls, stages: Sequence[Self], transform: Callable[[Self], FeatureSet]) -> list[FeatureSet]:
-        """One projection serves every dimension."""
-        by_size = sorted(stages, key=lambda stage: len(stage.basis))
-        widest = {(stage.solver, stage.drop, stage.whiten): stage for stage in by_size}
-        scores = {key: transform(stage).mapped(collect) for key, stage in widest.items()}
-
-        def leading(stage: PCA) -> FeatureSet:
-            return scores[stage.solver, stage.drop, stage.whiten].mapped(lambda x: collect(x)[:, : len(stage.basis)])
-
-        return list(map(leading, stages))
 
     @full_precision
     def reconstruct(self, z: Any) -> Tensor:

@@ -29,9 +29,16 @@ class Projection(Stage):
         """The directions in its input that some in its output look along: (N, components) -> (N, D)."""
         return directions @ self.basis
 
-    def _directions_shown(self, inspection: Inspection, title: str) -> list[Pictures]:
-        if not inspection.as_pictures:
-            return []
-        pictures = inspection.as_pictures(self.basis[:DIRECTIONS_SHOWN])
-        numbered = [(str(number), picture) for number, picture in enumerate(pictures, 1)]
-        return [Pictures("directions", title, "The first directions that the features look along.", numbered)]
+
+def directions_shown(
+    basis: Tensor,
+    inspection: Inspection,
+    title: str,
+    caption: str = "The first directions that the features look along.",
+) -> list[Pictures]:
+    """The first rows of a stage's `basis` as pictures for the report, if its input can be seen as images."""
+    if not inspection.as_pictures:
+        return []
+    pictures = inspection.as_pictures(basis[:DIRECTIONS_SHOWN])
+    numbered = [(str(number), picture) for number, picture in enumerate(pictures, 1)]
+    return [Pictures("directions", title, caption, numbered)]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from torchface.errors import counted, some
-from torchface.experiment.comparison import CLEAN_SWEEP, SIGNIFICANCE, Cell, Comparison
+from torchface.experiment.comparison import MIN_SPLITS_FOR_SIGN_TEST, SIGNIFICANCE, Cell, Comparison
 from torchface.report.markup import latex_text, markdown_text
 from torchface.text import table_lines
 
@@ -41,7 +41,7 @@ def caption(comparison: Comparison, best: str, tied: str) -> str:
     return (
         f"{what}. {best}: the best in its column. {tied}: not significantly worse, by {' or '.join(tests)} "
         f"(two-sided, at {SIGNIFICANCE:.0%}, with Holm's adjustment)"
-        + ", and not behind on every split" * (max(counts) >= CLEAN_SWEEP)
+        + ", and not behind on every split" * (max(counts) >= MIN_SPLITS_FOR_SIGN_TEST)
         + "."
     )
 

@@ -105,6 +105,11 @@ class Split:
         return self.train, self.test, self.strangers, self.background
 
     @property
+    def has_one_training_set(self) -> bool:
+        """Whether all stages learn from `train`. Only then can the cells of a grid or a sweep share their fits."""
+        return not (self.pairs or len(self.background))
+
+    @property
     def needs_threshold(self) -> bool:
         """Whether its model must be calibrated: a model that was fitted to everyone cannot lend its threshold."""
         return bool(len(self.strangers) or len(self.background))
