@@ -124,7 +124,7 @@ def svm_peer(trial, dual):
     return svm.LinearSVC(C=100, dual=dual).fit(unit(trial.train), trial.labels).predict(unit(trial.test))
 
 
-def race(trial, stages, peers, device):
+def race(trial, stages, peers, device, with_scores=False):
     trial = trial()
 
     def ours():
@@ -133,7 +133,8 @@ def race(trial, stages, peers, device):
         for stage in features:
             stage.fit(train, trial.labels)
             train, test = stage(train), stage(test)
-        return classifier.fit(train, trial.labels).predict(test).cpu().numpy()
+        classifier.fit(train, trial.labels)
+        return (classifier(test).argmax(1) if with_scores else classifier.predict(test)).cpu().numpy()
 
     def check(names, theirs):
         same = max((names == answer).mean() for answer in theirs.values())
@@ -205,6 +206,8 @@ def races(scratch):
     sparser = lambda: [SRC(0.01)], {lasso: partial(src_peer, penalty=0.01)}
     yield "`src` at penalty 0.01, 380 images", 1, partial(race, partial(yale_b, False), *sparser)
     yield "`src`, 1,207 images of 300 numbers", 2, partial(race, fewer_numbers, *methods["src"][1:])
+    scoring = partial(race, fewer_numbers, *methods["src"][1:], with_scores=True)
+    yield "`src`, the same with every class's score", 2, scoring
     yield "`nmf`, 60 parts of 2,414 images", 2, nmf
     yield "A sweep over ten dimensions", 0.5, sweep
 

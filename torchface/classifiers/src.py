@@ -1,6 +1,7 @@
 """Sparse representation (Wright, Yang, Ganesh, Sastry and Ma, 2009)."""
 
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,13 +10,18 @@ from torch import Tensor
 from torchface.classifiers.residual import ResidualClassifier
 from torchface.ops import admm
 from torchface.ops.graphs import Graph
+from torchface.ops.precision import full_precision
 from torchface.ops.products import inner
+from torchface.ops.streams import map_rows
 from torchface.settings import Positive, checked
+from torchface.stages.inputs import as_tensor
 
 # ADMM's rho is the penalty over this number. A step then shrinks each entry of a code by this much.
 SHRINKAGE = 0.02
 # A probe is done once a step moves its state by less than this length. Probes have unit length.
 TOLERANCE = 3e-4
+# The steps shrink steadily, so a class whose residual leads by this many times the last step's length keeps its lead.
+SAFE_LEAD = 20
 STEPS_BETWEEN_CHECKS, MAX_CHECKS = 10, 500
 
 
@@ -43,10 +49,11 @@ class SRC(ResidualClassifier):
         coder = admm.ridge_coder(gallery, self.penalty / SHRINKAGE)
         self.coder, self.hat = coder.to(gallery.dtype), admm.hat_matrix(gallery, coder).to(gallery.dtype)
 
-    def codes(self, probes: Tensor) -> Tensor:
+    def codes(self, probes: Tensor, only_the_winner: bool = False) -> Tensor:
         """The sparse (Q, N) codes of (Q, D) probes of unit length.
 
-        Each probe stops by itself, so its code does not depend on the others in the batch.
+        Each probe stops by itself, so its code does not depend on the others in the batch. With `only_the_winner`, it
+        stops as soon as one class is so far ahead that the remaining steps would not change the name.
         """
         smooth = partial(admm.times_hat, hat=self.hat, atoms=self.gallery, coder=self.coder)
         excess = partial(torch.clamp, min=-SHRINKAGE, max=SHRINKAGE)
@@ -55,8 +62,12 @@ class SRC(ResidualClassifier):
         for _ in range(MAX_CHECKS):
             before = admm.take_steps(state, ridge_codes, smooth, excess, STEPS_BETWEEN_CHECKS - 1)
             finished[unfinished] = state = admm.take_steps(before, ridge_codes, smooth, excess, 1)
-            moving = (torch.linalg.vector_norm(state - before, dim=1) > TOLERANCE).nonzero()[:, 0]
-            if not len(moving):
+            step = torch.linalg.vector_norm(state - before, dim=1)
+            is_moving = step > TOLERANCE
+            if only_the_winner and len(self.classes) > 1:
+                best, second = self.residuals(probes[unfinished], state - excess(state)).topk(2, largest=False).values.T
+                is_moving &= second - best < SAFE_LEAD * step
+            if not len(moving := is_moving.nonzero()[:, 0]):
                 break
             state, ridge_codes, unfinished = state[moving], ridge_codes[moving], unfinished[moving]
         return finished - excess(finished)
@@ -64,3 +75,11 @@ class SRC(ResidualClassifier):
     def forward(self, x: Tensor) -> Tensor:
         probes = F.normalize(x.detach())
         return -self.residuals(probes, self.codes(probes))
+
+    def best_columns(self, x: Any) -> Tensor:
+        def winners(rows: Tensor) -> Tensor:
+            probes = F.normalize(self.checked_input(rows).detach())
+            return self.residuals(probes, self.codes(probes, only_the_winner=True)).argmin(1)
+
+        x = as_tensor(x, self.device)
+        return map_rows(full_precision(winners), x, self.rows_at_once(x))

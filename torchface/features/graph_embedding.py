@@ -35,7 +35,7 @@ class GraphEmbedding(Nested, Projection):
         self.neighbors = neighbors
         self.learns("eigenvalues")
 
-    def problem(self, graph: Graph, x: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+    def problem(self, graph: Graph, x: Tensor, centred: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         """A function from any (N, M) rows Y to `YᵀAY`, and the (N,) diagonal of D."""
         raise NotImplementedError
 
@@ -48,13 +48,11 @@ class GraphEmbedding(Nested, Projection):
         self.require_room(x, besides=2 * (4 * x.numel() + blocks + 6 * min(x.shape) ** 2))
 
         rows = x.double()
-        mean = rows.mean(0)
-        numerator, degrees = self.problem(graph, rows)
-        ridge = UNIT_RIDGE * float(rows.square().sum(1).mean()) if self.ridge is None else self.ridge
+        mean, centred = rows.mean(0), rows - rows.mean(0)
+        numerator, degrees = self.problem(graph, rows, centred)
+        ridge = UNIT_RIDGE * float(rows.norm()) ** 2 / len(rows) if self.ridge is None else self.ridge
         wanted = self.components or usual_count
-        values, directions = generalized_eigenpairs(
-            rows - mean, numerator, degrees, ridge * float(degrees.mean()), wanted
-        )
+        values, directions = generalized_eigenpairs(centred, numerator, degrees, ridge * float(degrees.mean()), wanted)
         if not len(values):
             raise UserError(f"{type(self).__name__} finds no direction in which the linked images differ.")
         if self.components:

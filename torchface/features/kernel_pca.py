@@ -8,8 +8,11 @@ from torch import Tensor
 
 from torchface.errors import UserError
 from torchface.features.nested import Nested
+from torchface.ops.devices import rows_per_tile
 from torchface.ops.eigen import fix_signs, leading_eigenpairs
-from torchface.ops.products import inner
+from torchface.ops.moments import column_sums
+from torchface.ops.products import gram, inner
+from torchface.ops.streams import map_rows
 from torchface.settings import Count, Positive, checked
 from torchface.stages.inputs import training_rows
 
@@ -61,12 +64,13 @@ class KernelPCA(Nested):
         self.rows = x - self.origin
         self.fitted_gamma = x.new_full((), self.gamma or self._usual_gamma(x))
 
-        kernel = self._kernel(x).double()
-        if not kernel.isfinite().all():
+        kernel = self._kernel(x, gram(self.rows, x.dtype))
+        largest = kernel.diagonal().max()  # no entry of a kernel matrix is larger than those on its diagonal
+        if not largest.isfinite():
             raise UserError("The polynomial kernel overflows. Lower its gamma or its degree.")
-        means = kernel.mean(0)
-        noise = ROUNDINGS * torch.finfo(x.dtype).eps * kernel.abs().max() * len(x) ** 0.5
-        centred = kernel.sub_(means).sub_(means[:, None]).add_(means.mean())
+        means = column_sums(kernel) / len(x)
+        noise = ROUNDINGS * torch.finfo(x.dtype).eps * largest * len(x) ** 0.5
+        centred = kernel.sub_(means.to(x.dtype)).sub_((means - means.mean()).to(x.dtype)[:, None])
         values, vectors = leading_eigenpairs(centred, min(self.components or len(x), len(x)), x.dtype)
         if not (rank := int((values > noise).sum())):
             raise UserError("The kernel sees no difference between the training images. Raise gamma, or check them.")
@@ -82,17 +86,27 @@ class KernelPCA(Nested):
             return USUAL_WIDTH / (2 * float(self.rows.square().sum(1).mean()) or 1)
         return 1 / (float(x.square().sum(1).mean()) or 1)
 
-    def _kernel(self, x: Tensor) -> Tensor:
-        """The kernel's value for each row with each training row: (Q, D) -> (Q, N)."""
-        centred = x - self.origin
-        products = inner(centred, self.rows)
+    def _kernel(self, x: Tensor, products: Tensor) -> Tensor:
+        """The kernel's (Q, N) values for each row with each training row, from their `products` about the origin.
+
+        The matrix is large, so it is changed in place.
+        """
         if self.kernel == "linear":  # centring the kernel takes the origin out anyway
             return products
         if self.kernel == "rbf":
-            squares = centred.square().sum(1, keepdim=True) + self.rows.square().sum(1) - 2 * products
-            return (-self.fitted_gamma * squares.clamp(min=0)).exp()
-        products = products + (x @ self.origin)[:, None] + self.rows @ self.origin
-        return (self.fitted_gamma * products + 1) ** self.degree
+            squares = products.mul_(-2).add_((x - self.origin).square().sum(1, keepdim=True))
+            return (
+                squares.add_(torch.linalg.vector_norm(self.rows, dim=1) ** 2)
+                .clamp_(min=0)
+                .mul_(-self.fitted_gamma)
+                .exp_()
+            )
+        products.add_((x @ self.origin)[:, None]).add_(self.rows @ self.origin)
+        return products.mul_(self.fitted_gamma).add_(1).pow_(self.degree)
 
     def forward(self, x: Tensor) -> Tensor:
-        return inner(self._kernel(x) - self.kernel_means, self.basis)
+        def project(rows: Tensor) -> Tensor:
+            kernel = self._kernel(rows, inner(rows - self.origin, self.rows))
+            return inner(kernel - self.kernel_means, self.basis)
+
+        return map_rows(project, x, max(256, rows_per_tile(len(self.rows), x.device)))

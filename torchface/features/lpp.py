@@ -8,7 +8,7 @@ from torch import Tensor
 from torchface.features.graph_embedding import GraphEmbedding
 from torchface.features.projection import directions_shown
 from torchface.ops.graphs import Graph, cosine_weights
-from torchface.ops.products import class_sums
+from torchface.ops.products import class_sums, symmetric_product
 from torchface.stages.diagnostics import Inspection, Pictures
 
 
@@ -22,12 +22,14 @@ class LPP(GraphEmbedding):
     After `fit` it has `mean` (D,), `basis` (components, D) with rows of unit length, and `eigenvalues`.
     """
 
-    def problem(self, graph: Graph, x: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+    def problem(self, graph: Graph, x: Tensor, centred: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         # The matrix of weights has to be symmetric, so it is H + Hᵀ. A link that both ends make has half in each.
         halves = cosine_weights(graph, x) / (1 + self._is_mutual(graph))
         incoming = class_sums(halves.sum(1).view(-1, 1), graph.members.flatten(), len(x))[:, 0]
 
         def numerator(rows: Tensor) -> Tensor:
+            if not self.neighbors:  # every link is mutual, so H is symmetric already
+                return 2 * symmetric_product(rows, graph.times(halves, rows))
             half = rows.T @ graph.times(halves, rows)
             return half + half.T
 

@@ -21,8 +21,8 @@ class NPE(GraphEmbedding):
     and no labels are needed. The other settings, and what it has after `fit`, are those of `LPP`.
     """
 
-    def problem(self, graph: Graph, x: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
-        weights = rebuilding_weights(graph, x - x.mean(0), REBUILDING_RIDGE)
+    def problem(self, graph: Graph, x: Tensor, centred: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+        weights = rebuilding_weights(graph, centred, REBUILDING_RIDGE)
 
         def numerator(rows: Tensor) -> Tensor:
             # YᵀY - (Y - WY)ᵀ(Y - WY), multiplied out so that it takes one product.

@@ -1,6 +1,7 @@
 """The leading eigenpairs of a symmetric positive semi-definite matrix."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -29,15 +30,15 @@ def eigenpairs(matrix: Tensor, count: int | None = None) -> tuple[Tensor, Tensor
 
 
 def leading_eigenpairs(matrix: Tensor, count: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """As `eigenpairs`, but by block Lanczos in `dtype` where few are wanted of many and it converges."""
+    """As `eigenpairs` in float64, but by block Lanczos in `dtype` where few are wanted of many and it converges."""
     if len(matrix) >= max(LANCZOS_MIN_SIZE, 4 * count):
         # Scaled so that squares stay within float32.
         scale = matrix.diagonal().max().clamp(min=torch.finfo(matrix.dtype).tiny)
         scaled = torch.div(matrix, scale, out=torch.empty_like(matrix, dtype=dtype))
         found = _lanczos(lambda rows: inner(scaled, rows).T, scaled[0], count, limit=len(matrix) * 3 // 4)
         if found is not None:
-            return found[0].to(matrix.dtype) * scale, found[1].to(matrix.dtype)
-    return eigenpairs(matrix, count)
+            return found[0].double() * scale, found[1].double()
+    return eigenpairs(matrix.double(), count)
 
 
 def generalized_eigenpairs(
@@ -51,6 +52,11 @@ def generalized_eigenpairs(
     weighted = rows * weights.sqrt()[:, None]
     is_wide = len(rows) <= rows.shape[1]
     products = gram(weighted if is_wide else weighted.T)
+    if not is_wide and _has_full_rank(products):  # a Cholesky factor then whitens too, at a fraction of the cost
+        products.diagonal().add_(ridge)
+        undo = partial(torch.linalg.solve_triangular, torch.linalg.cholesky(products), upper=False)
+        values, mixes = eigenpairs(undo(undo(numerator(rows)).T), count)
+        return values, undo(mixes, left=False)
     variances, axes = eigenpairs(products)
     rank = int((variances > RANK_RANGE * variances[0].clamp(min=0)).sum())
     variances, axes = variances[:rank, None], axes[:rank]
@@ -62,6 +68,13 @@ def generalized_eigenpairs(
         white = rows @ whitening.T
     values, mixes = eigenpairs(numerator(white), count)
     return values, mixes @ whitening @ weighted if is_wide else mixes @ whitening
+
+
+def _has_full_rank(products: Tensor) -> bool:
+    """A Cholesky factor exists only while every eigenvalue is above zero, so the least that counts is taken off."""
+    lowered = products.clone()
+    lowered.diagonal().sub_(RANK_RANGE * products.diagonal().sum())
+    return not torch.linalg.cholesky_ex(lowered).info
 
 
 def is_quicker_unformed(size: int, count: int) -> bool:

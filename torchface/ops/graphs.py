@@ -7,7 +7,6 @@ classes or the images, on any device.
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.ops.neighbors import nearest
@@ -70,8 +69,10 @@ def neighbor_graph(rows: Tensor, k: int) -> Graph:
 
 def cosine_weights(graph: Graph, rows: Tensor) -> Tensor:
     """The cosine of each link between two different rows. Rows that point apart are not drawn together, so get 0."""
-    grouped = F.normalize(rows)[graph.members]
-    return (grouped[:, : graph.linked.shape[1]] @ grouped.mT).clamp(min=0) * graph.linked_to_others()
+    grouped, sources = rows[graph.members], slice(graph.linked.shape[1])
+    lengths = torch.linalg.vector_norm(grouped, dim=2, keepdim=True).clamp(min=1e-12)
+    cosines = grouped[:, sources] @ grouped.mT / (lengths[:, sources] * lengths.mT)
+    return cosines.clamp(min=0) * graph.linked_to_others()
 
 
 def rebuilding_weights(graph: Graph, rows: Tensor, ridge: float) -> Tensor:

@@ -70,7 +70,7 @@ def _blocks(size: int) -> list[slice]:
 def add_upper_gram(total: Tensor, rows: Tensor) -> None:
     """Adds the upper blocks of the symmetric `rows @ rows.T` to `total`; `mirror_upper` completes it."""
     for part in rows.split(INT8_MAX_TERMS, dim=1):
-        part = part.contiguous()
+        part = part if part.dtype == torch.float64 else part.contiguous()  # only oneDNN minds the layout
         for block in _blocks(len(part)):
             total[block, block.start :] += inner(part[block], part[block.start :])
 
@@ -85,6 +85,14 @@ def gram(rows: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
     """`rows @ rows.T`, summed in `dtype`: (N, D) -> (N, N)."""
     total = rows.new_zeros((len(rows), len(rows)), dtype=dtype)
     add_upper_gram(total, rows)
+    return mirror_upper(total)
+
+
+def symmetric_product(a: Tensor, b: Tensor) -> Tensor:
+    """`a.T @ b`, where that is known to be symmetric, so that only its upper blocks need computing."""
+    total = a.new_empty((a.shape[1], a.shape[1]))
+    for block in _blocks(len(total)):
+        total[block, block.start :] = a[:, block].T @ b[:, block.start :]
     return mirror_upper(total)
 
 
