@@ -25,7 +25,9 @@ PROBE = """<script>onload = () => {
   for (const frame of document.querySelectorAll('iframe')) {
     const page = frame.contentDocument, all = selector => [...page.querySelectorAll(selector)];
     seen[frame.width] = {
-      scales: Object.fromEntries(all('figure img').map(i => [i.closest('figure').id, i.width / i.naturalWidth])),
+      scales: Object.fromEntries(all('figure img').map(i => [i.parentNode.id, i.width / i.getAttribute('width')])),
+      tables: Object.fromEntries(all('.card[id]').map(
+        ({id}) => [id, all(`#${id} table`).filter(table => table.offsetWidth).map(table => table.innerText).join()])),
       scrolled: all('.scroll').filter(box => box.scrollWidth > box.clientWidth).map(box => box.closest('[id]').id),
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
       bold: all('b').length,

@@ -129,6 +129,25 @@ def test_src_has_the_residuals_of_scikit_learns_lasso(rows, penalty):
     np.testing.assert_allclose(SRC(penalty).fit(3 * x, y)(5 * test), -by_class(x, y, test, codes)[0], atol=0.02)
 
 
+@pytest.mark.parametrize("components", [3, 8, 60])
+def test_src_names_faces_early_as_its_full_scores_do(small, components):
+    pca = torchface.PCA(components).fit(small.train)
+    stage = SRC().fit(pca(small.train), small.labels)
+    noisy = small.test + np.random.default_rng(0).normal(0, 150, (4, *small.test.shape))  # many are close calls
+    probes = pca(noisy.reshape(-1, 28, 23))
+    assert torch.equal(stage.predict(probes), stage(probes).argmax(1))
+
+
+def test_nmf_pca2d_and_npe_export(small, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    features = torchface.Branches(nmf=[NMF(6)], pca2d=[PCA2D(2)], npe=[NPE()])
+    model = Recognizer([features], KNN(), reject=None).fit(small.train[:30], small.labels[:30].tolist())
+    torchface.export_onnx(model, tmp_path / "m.onnx")
+    faces = torch.from_numpy(small.test[:5, None]) / 255
+    (scores,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"faces": faces.numpy()})
+    np.testing.assert_allclose(scores, model(faces), rtol=1e-3)
+
+
 def test_crc_has_the_scores_of_scikit_learns_ridge(rows):
     x, y, test = rows
     residuals, lengths = by_class(x, y, test, linear_model.Ridge(0.001, fit_intercept=False).fit(x.T, test.T).coef_)

@@ -175,6 +175,7 @@ def test_the_report_in_a_browser(folder, tmp_path):
     for seen in on_screens(folder / "report.html", tmp_path).values():
         assert set(seen["scales"]) == {"cumulative_match_1", "cumulative_match_2", "roc_1", "roc_2"}
         assert seen["overflow"] == seen["bold"] == 0 and HOSTILE in seen["text"] and "rank 19" in seen["text"]
+        assert seen["scrolled"] == []
 
 
 @pytest.mark.parametrize(

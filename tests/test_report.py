@@ -12,13 +12,15 @@ from scipy.io import savemat
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 
+import torchface
 from tests.browser import on_screens, printed_on_a4
 from tests.helpers import metrics, read_csv
+from tests.latex import typeset
 from torchface import run_experiment, write_run
 from torchface.config.registry import STAGES
+from torchface.experiment.grid_table import GridTable
 from torchface.experiment.result import Grid
-from torchface.report import canvas, summary, wording
-from torchface.report.grid_table import GridTable
+from torchface.report import canvas, dashboard, lettering, plots, summary, wording
 from torchface.text import printable, spreadsheet_text
 
 HOSTILE = '<b>张三</b>, "=1+1"'
@@ -70,8 +72,8 @@ def figures(folder):
 
 def test_every_figure_is_a_file_with_something_on_it(run):
     assert figures(run) == FACE_FIGURES | OTHER_FIGURES
-    for path in (run / "figures").iterdir():
-        assert (np.asarray(Image.open(path).convert("L"))[45:] < 200).mean() > 0.01
+    for path in (run / "figures").glob("*.png"):
+        assert (np.asarray(Image.open(path).convert("L"))[90:] < 200).mean() > 0.01
 
 
 def test_tensorboard_has_the_figures_curves_and_settings(run):
@@ -81,7 +83,7 @@ def test_tensorboard_has_the_figures_curves_and_settings(run):
     assert [point.step for point in curve] == list(range(3, 19))
     assert [point.value for point in curve] == pytest.approx(metrics(run)["grid"]["accuracy"][1])
     assert len(events.Scalars("bp/loss")) == len(events.Scalars("bp/training_accuracy")) == 30
-    overlaid = [EventAccumulator(str(folder)).Reload().Tags()["scalars"] for folder in run.glob("grid*")]
+    overlaid = [EventAccumulator(str(folder)).Reload().Tags()["scalars"] for folder in run.glob("grid*_*")]
     assert overlaid == [["grid/all rows by pca.components"]] * 2  # a run, and so a colour, for each
     (labels,) = run.rglob("metadata.tsv")
     assert len(labels.read_text("utf-8").splitlines()) == 20 and "\t" not in labels.read_text("utf-8")
@@ -152,7 +154,7 @@ def test_the_outcomes_are_counted_as_the_predictions_file_has_them(run):
         "misnamed": rows.count((False, False, False)),
         "let_in": rows.count((True, False, False)),
     }
-    tiles = re.search(r'id="outcomes">(.*?)<p>', (run / "report.html").read_text("utf-8"), re.DOTALL)[1]
+    tiles = re.search(r'id="outcome_counts">(.*?)<p>', (run / "report.html").read_text("utf-8"), re.DOTALL)[1]
     assert metrics(run)["outcomes"] == counts and re.findall(r"<strong>(\d+)", tiles) == list(map(str, counts.values()))
     assert figures(run) & set(counts) == {outcome for outcome, count in counts.items() if count}
 
@@ -191,7 +193,7 @@ def test_the_grid_names_its_highest_cell_shows_spreads_and_draws_equal_rows_once
 
 def test_long_names_keep_what_tells_them_apart():
     names = ["Christopher Lee", "Christopher Li", "Christopher Robin Lee", "Christopher Robin Li", "Ada"]
-    assert canvas.told_apart(names, 14) == [
+    assert lettering.told_apart(names, 14) == [
         "Chri…opher Lee",
         "Christopher Li",
         "Chri…Robin Lee",
@@ -202,7 +204,7 @@ def test_long_names_keep_what_tells_them_apart():
 
 @given(st.lists(st.text("ab", max_size=4), unique=True), st.integers(0, 30), st.integers(0, 30))
 def test_different_names_never_get_one_label(middles, before, after):
-    labels = canvas.told_apart(["x" * before + middle + "y" * after for middle in middles], 12)
+    labels = lettering.told_apart(["x" * before + middle + "y" * after for middle in middles], 12)
     assert len(set(labels)) == len(middles) and all(len(label) <= 16 for label in labels)
 
 
@@ -222,17 +224,17 @@ def test_names_are_drawn_with_a_font_that_has_them_or_as_codes(tmp_path, monkeyp
     builder.setupOS2()
     builder.setupPost()
     builder.save(tmp_path / "square.ttf")
-    monkeypatch.setattr(canvas, "_system_fonts", lambda: [str(tmp_path / "square.ttf")])
-    monkeypatch.setattr(canvas, "_fallbacks", {})
+    monkeypatch.setattr(lettering, "_system_fonts", lambda: [str(tmp_path / "square.ttf")])
+    monkeypatch.setattr(lettering, "_fallbacks", {})
 
-    assert canvas.legible("Zoé\U000f0124\U000f0123") == "Zoé\U000f0124U+F0123 "
+    assert lettering.legible("Zoé\U000f0124\U000f0123") == "Zoé\U000f0124U+F0123 "
     with canvas.styled(["\U000f0124"]):
-        axes = canvas.frame(2, 2)
+        axes = plots.frame(2, 2)
         axes.set_axis_off()
         axes.text(0.2, 0.2, "\U000f0124", fontsize=72)  # an inch
-        (tmp_path / "drawn.png").write_bytes(canvas.render(axes, "", "", "", "").png)
+        (tmp_path / "drawn.png").write_bytes(canvas.named(axes, "", "", "", "").png)
     inked = (np.asarray(Image.open(tmp_path / "drawn.png").convert("L")) < 128).sum()
-    assert inked == pytest.approx(canvas.DPI**2, rel=0.05)
+    assert inked == pytest.approx((canvas.DPI * canvas.SHARPNESS) ** 2, rel=0.05)
 
 
 @given(st.text())
@@ -241,14 +243,18 @@ def test_any_text_is_one_harmless_line(text):
     assert not re.match(r"\s*([=@]|[-+](?![0-9.]+$))", spreadsheet_text(text))
 
 
-def test_in_a_browser_every_figure_is_legible_at_any_width_and_names_are_text(run, tmp_path):
-    seen = on_screens(run / "report.html", tmp_path)
-    for own in seen.values():
-        assert set(own["scales"]) == figures(run) and own["bold"] == 0 and HOSTILE in own["text"]
-        # The figures' text is 15 pixels high as drawn.
-        assert own["overflow"] == 0 and min(own["scales"].values()) * 15 > 9
-        assert "The highest is" in own["text"]
-    assert seen[1280]["scrolled"] == [] and set(seen[390]["scrolled"]) <= {"grid_heat_map", "grid_table", "confusion"}
+def test_in_a_browser_nothing_is_cut_off_at_any_width_and_names_are_text(run, tmp_path):
+    rates = [f"{100 * rate:.1f}" for row in metrics(run)["grid"]["accuracy"] for rate in row]
+    for width, seen in on_screens(run / "report.html", tmp_path).items():
+        assert set(seen["scales"]) == figures(run) and seen["bold"] == 0 and HOSTILE in seen["text"]
+        assert seen["overflow"] == 0 and seen["scrolled"] == [] and "The highest is" in seen["text"]
+        # The figures' text is 15 pixels high as drawn. On a phone, a table under each heat map has its numbers.
+        small = {name for name, scale in seen["scales"].items() if scale * 15 <= 9}
+        assert small <= ({"grid_heat_map", "confusion"} if width == 390 else set())
+        assert sorted(re.findall(r"\d+\.\d", seen["tables"]["grid_table"])) == sorted(rates)
+        assert "Taken for" in seen["tables"]["confusions"]
+    ids = re.findall(r' id="(.*?)"', (run / "report.html").read_text("utf-8"))
+    assert len(ids) == len(set(ids))
 
 
 def test_on_a4_the_grid_and_the_class_bars_are_whole(run, tmp_path):
@@ -270,3 +276,60 @@ def test_a_small_rate_that_was_asked_for_is_not_rounded_to_nothing(config):
 
 def test_every_stage_has_words():
     assert set(wording.STAGE_WORDS) == set(STAGES) - {"branches"}
+
+
+def test_every_figure_is_also_a_pdf_with_real_text_in_fonts_that_publishers_take(run):
+    for name in figures(run):
+        pdf = (run / "figures" / f"{name}.pdf").read_bytes()
+        assert pdf.startswith(b"%PDF") and b"/FontFile2" in pdf and b"/Type3" not in pdf
+    assert Image.open(run / "figures/roc.png").width > 1100
+
+
+def test_the_grid_is_written_as_csv_and_as_latex_that_fits_the_page(run, tmp_path):
+    rates = np.ravel(metrics(run)["grid"]["accuracy"])
+    rows = read_csv(run / "grid.csv")
+    assert [float(row["accuracy"]) for row in rows] == rates.tolist()
+    assert [(row["bp.hidden"], row["pca.components"]) for row in rows if row["saved"] == "1"] == [("100", "3")]
+    body = typeset(run / "grid.tex", tmp_path).partition("choosing it.")[2]
+    assert sorted(re.findall(r"\d+\.\d", body)) == sorted(f"{100 * rate:.1f}" for rate in rates)
+    assert "Overfull" not in (tmp_path / "article.log").read_text(errors="replace")
+
+
+def test_the_page_lists_every_failure_of_every_split_with_its_file(config, tmp_path):
+    split = {"train_per_person": 2, "repeats": 3}
+    result = run_experiment(config | {"split": split, "grid": None, "reject": {"margin": 1}})
+    write_run(result, tmp_path)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    refused = [
+        f"{row['file']}, split {row['split']}" for row in read_csv(tmp_path / "predictions.csv") if row["rejected"]
+    ]
+    listed = re.search(r"Refused: all (\d+),(.*?)</details>", page, re.DOTALL)
+    assert re.findall(r'class="kicker">(.*?)<', listed[2]) == refused and int(listed[1]) == len(refused) > 21
+    sheet = torchface.figures(result)["refused"]
+    assert sheet.get_suptitle() == f"Refused: 21 of {len(refused)}"
+    assert sum(text.get_text().startswith("refused") for text in sheet.axes[0].texts) == 21
+
+
+@pytest.mark.parametrize(
+    ("overrides", "marked"),
+    [
+        ({"grid": {"bp.learning_rate": [0.01, 0.05]}}, (1,)),
+        ({"grid": {"bp.learning_rate": [0.01, 0.05]}, "bp.hidden": 400}, None),
+        ({"grid": {"pca.components": [5, 29]}, "features": ["pca"]}, (1,)),  # 30 training images have rank 29
+    ],
+)
+def test_a_cell_that_spells_out_a_worked_out_setting_is_the_saved_models(config, overrides, marked):
+    sections = {key: value for key, value in overrides.items() if "." not in key}
+    dotted = {key: value for key, value in overrides.items() if "." in key}
+    result = run_experiment(config | sections, overrides=dotted)
+    rate = 0.025 if dotted else 0.05
+    assert result.grid.marked == marked and f"learning_rate: {rate}" in summary.config_text(result, portable=True)
+
+
+@pytest.mark.parametrize(
+    ("values", "steps", "axis"),
+    [([0, 0.05, 0.3], [0, 5, 30], "k x 100"), ([3, 1], [3, 1], "k"), (["a", "b"], [0, 1], "k (0=a, 1=b)")],
+)
+def test_tensorboards_steps_are_the_values_of_the_axis(values, steps, axis):
+    table = GridTable.of(Grid({"k": values}, [np.ones(1)] * len(values), None, []))
+    assert dashboard._steps(table) == (steps, axis)

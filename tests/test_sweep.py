@@ -9,7 +9,6 @@ from scipy import stats
 
 from torchface import KNN, LPP, PCA, FaceDataset, Recognizer, UserError, compare, write_comparison
 from torchface.data.images.distortion import Distortion
-from torchface.report.comparison_tables import caption, headline
 
 PROTOCOL = {
     "data": {"path": "demo", "people": 12},
@@ -82,11 +81,11 @@ def test_the_tests_of_significance_and_the_headline():
     paired, corrected, none = (compared(two, significance=kind) for kind in ("paired", "corrected", "none"))
     good, poor = (paired[name, "ORL"].split_accuracies for name in two)
     assert paired["Poor", "ORL"].p_value == pytest.approx(stats.ttest_rel(good, poor).pvalue)
-    assert none["Poor", "ORL"].p_value is None and "significant" not in caption(none, "Bold", "Italic")
+    assert none["Poor", "ORL"].p_value is None and "significant" not in none.caption("Bold", "Italic")
     assert (good > poor).all()
     corrected["Poor", "ORL"].p_value = 0.5
     assert not corrected["Poor", "ORL"].ties_with_best
-    assert headline(paired) == "Good has the best accuracy, and is ahead of every other method on 6 of 6 splits."
+    assert paired.headline() == "Good has the best accuracy, and is ahead of every other method on 6 of 6 splits."
 
 
 def test_a_recognizer_is_a_method_and_is_left_unfitted(tmp_path):

@@ -47,6 +47,7 @@ _HOMES = {
     "compare": "experiment.comparison",
     "evaluate": "experiment.evaluation",
     "export_onnx": "export",
+    "figures": "report.figures",
     "identify_video": "video",
     "register": "config.plugins",
     "run_experiment": "experiment.run",

@@ -1,7 +1,10 @@
 """Users' text, kept as text wherever it is shown."""
 
+import html
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 
 # Control characters, lone surrogates, and the marks that reverse the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -16,6 +19,30 @@ def printable(text: object) -> str:
 def shortened(text: object, length: int) -> str:
     text = printable(text)
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def shared_start(sequences: Collection[Sequence[str]]) -> list[str]:
+    """The items that all of them begin with."""
+    return [items[0] for items in takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False))]
+
+
+def distinct_labels(names: Sequence[str], length: int) -> list[str]:
+    """`shortened` names. Where cutting would make some look alike, they keep the part in which they differ."""
+    texts, alike = list(map(printable, names)), defaultdict(list)
+    for text in texts:
+        alike[text[: length - 1]].append(text)
+    shared = {start: len(shared_start(group)) for start, group in alike.items() if len(group) > 1}
+    head = length // 3
+    room = length - head - 1
+
+    def cut(text: str) -> str:
+        if len(text) <= length or text[: length - 1] not in shared:
+            return shortened(text, length)
+        return text[:head] + "…" + shortened(text[min(shared[text[: length - 1]] - 2, len(text) - room) :], room)
+
+    labels = list(map(cut, texts))
+    counts = Counter(labels)
+    return [label + f" #{number}" * (counts[label] > 1) for number, label in enumerate(labels, 1)]
 
 
 def spreadsheet_text(text: object) -> str:
@@ -50,3 +77,16 @@ def table_lines(header: Sequence[str], rows: Iterable[Sequence[str]], text_colum
         return text + room if column < text_columns else room + text
 
     return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells]
+
+
+def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], caption: str) -> str:
+    """A table for a notebook. The first cell of each row is its label."""
+
+    def cell(tag: str, text: str) -> str:
+        return f"<{tag}>{html.escape(printable(text))}</{tag}>"
+
+    head = "".join(cell("th", text) for text in header)
+    body = "".join(f"<tr>{cell('th', label)}{''.join(cell('td', text) for text in row)}</tr>" for label, *row in rows)
+    # The classes keep a notebook from setting names with dollar signs as mathematics.
+    table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{cell("p", caption)}</div>'

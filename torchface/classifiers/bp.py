@@ -76,6 +76,10 @@ class BPNetwork(Classifier):
         return self.learning_rate or min(0.05, 10 / self.hidden)
 
     @property
+    def worked_out(self) -> dict[str, Any]:
+        return {"learning_rate": self.rate}
+
+    @property
     def schedule(self) -> Schedule:
         return Schedule(self.epochs, self.batch_size, self.momentum, self.noise, self.tolerance, self.vogl, self.seed)
 

@@ -21,7 +21,8 @@ SHRINKAGE = 0.02
 # A probe is done once a step moves its state by less than this length. Probes have unit length.
 TOLERANCE = 3e-4
 # The steps shrink steadily, so a class whose residual leads by this many times the last step's length keeps its lead.
-SAFE_LEAD = 20
+# A tenth of it is enough for pixels, but rows of a few numbers have many codes that are nearly as good, and drift long.
+SAFE_LEAD = 200
 STEPS_BETWEEN_CHECKS, MAX_CHECKS = 10, 500
 
 

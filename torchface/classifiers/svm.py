@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchface.errors import notify
 from torchface.ops import admm
+from torchface.ops.devices import rows_per_tile
 from torchface.ops.products import inner
 from torchface.settings import Positive, checked
 from torchface.stages.classifier import Classifier, without_row
@@ -20,6 +21,8 @@ STEP_SHARE = 0.3
 # Training ends when no row's score is further than this from where the optimum needs it. The margin is 1.
 TOLERANCE = 2e-4
 STEPS_BETWEEN_CHECKS, MAX_CHECKS = 20, 500
+# Newton's method takes at most this many steps at a time, on at most this many support vectors of a class.
+NEWTON_STEPS, MAX_SUPPORT = 10, 512
 
 
 class SVM(Classifier):
@@ -65,25 +68,59 @@ def _solve(rows: Tensor, signs: Tensor, cost: float) -> Tensor:
     """The (classes, D) weights for (classes, N) signs, from the dual problem.
 
     There the weights are `a X`, and `a` minimises `½ a X Xᵀ aᵀ - y·a + ‖a‖² / (4 cost)` with each entry on the side
-    of its sign y. All the classes share X, so ADMM solves them together.
+    of its sign y. All the classes share X, so ADMM solves them together. Its first steps nearly find the support
+    vectors, but its last digits come slowly, so Newton's method is tried now and then to finish a class exactly.
     """
     softness = 1 / (2 * cost)
     step = STEP_SHARE * float(rows.var(0, correction=0).sum()) + softness
     coder = admm.ridge_coder(rows, step)
     smooth = partial(admm.times_hat, hat=admm.hat_matrix(rows, coder), atoms=rows, coder=coder)
-    kept = signs * (step / (step + softness))
 
     def excess(state: Tensor) -> Tensor:
-        return torch.addcmul(state, (state * signs).clamp_(min=0), kept, value=-1)
+        return torch.addcmul(state, (state * signs).clamp_(min=0), signs, value=-step / (step + softness))
 
+    weight, unsettled = rows.new_empty((len(signs), rows.shape[1])), torch.arange(len(signs), device=rows.device)
     state = ridge_solution = (signs - smooth(signs)) / step
-    for _ in range(MAX_CHECKS):
+    for check in range(1, MAX_CHECKS + 1):
         before = admm.take_steps(state, ridge_solution, smooth, excess, STEPS_BETWEEN_CHECKS - 1)
         state = admm.take_steps(before, ridge_solution, smooth, excess, 1)
-        if step * (state - before).abs().max() < TOLERANCE:
+        # Of ADMM's two estimates of `a`, that of the quadratic part errs far less in the directions that X magnifies.
+        reflected = state - 2 * excess(state)
+        estimate = (ridge_solution + reflected - smooth(reflected)) @ rows
+        is_settled = step * (state - before).abs().amax(1) < TOLERANCE
+        if check.bit_count() == 1:  # at checks 1, 2, 4, 8 and so on
+            exact, is_exact = _newton(rows, signs, estimate, softness)
+            estimate, is_settled = torch.where(is_exact[:, None], exact, estimate), is_settled | is_exact
+        weight[unsettled] = estimate
+        if is_settled.all():
+            return weight
+        unsettled, signs, state, ridge_solution = (x[~is_settled] for x in (unsettled, signs, state, ridge_solution))
+    notify("The SVM had not settled when its training ended. Lower svm.cost, or leave it at its default")
+    return weight
+
+
+def _newton(rows: Tensor, signs: Tensor, weight: Tensor, softness: float) -> tuple[Tensor, Tensor]:
+    """Improves the weights, and says for each class whether they are now the exact optimum (Keerthi and DeCoste, 2005).
+
+    Only the support vectors, the rows inside the margin, have any loss, and it is a squared error. So a step is ridge
+    regression on those rows. Once a step leaves the same rows inside the margin, it has found the optimum.
+    """
+    weight, is_support = weight.clone(), signs * inner(weight, rows) < 1
+    is_exact = torch.zeros_like(is_support[:, 0])
+    for _ in range(NEWTON_STEPS):
+        counts = is_support.sum(1)
+        if not len(classes := (~is_exact & (counts <= MAX_SUPPORT)).nonzero()[:, 0]):
             break
-    else:
-        notify("The SVM had not settled when its training ended. Lower svm.cost, or leave it at its default")
-    # Of ADMM's two estimates of `a`, that of the quadratic part has far less error in the directions that X magnifies.
-    reflected = state - 2 * excess(state)
-    return (ridge_solution + reflected - smooth(reflected)) @ rows
+        most = max(1, int(counts[classes].max()))
+        for part in classes.split(rows_per_tile(most * max(most, rows.shape[1]), rows.device)):
+            # A class with fewer support vectors is padded with rows of zeros, which change nothing.
+            counted, chosen = is_support[part].to(rows.dtype).topk(most)
+            support = rows[chosen].mul_(counted[:, :, None])
+            products = support @ support.mT
+            products.diagonal(dim1=1, dim2=2).add_(softness)
+            mixes = torch.linalg.solve_ex(products, signs[part].gather(1, chosen)).result
+            weight[part] = (mixes[:, None] @ support)[:, 0]
+        inside = signs[classes] * inner(weight[classes], rows) < 1
+        is_exact[classes] = (inside == is_support[classes]).all(1) & weight[classes].isfinite().all(1)
+        is_support[classes] = inside
+    return weight, is_exact

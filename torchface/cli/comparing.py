@@ -24,7 +24,7 @@ def compare(
     from torchface.experiment import comparison as experiment
     from torchface.outputs.folders import OutputFolder
     from torchface.report.comparison_folder import write_comparison_to
-    from torchface.report.comparison_tables import headline, plain_lines
+    from torchface.report.tables import plain_lines
 
     output = OutputFolder(out, "compare", overwrite, name=Path(config).stem)
     output.check()
@@ -34,7 +34,7 @@ def compare(
     say(
         *plain_lines(comparison),
         "",
-        headline(comparison),
+        comparison.headline(),
         "",
         f"Tables:      {output.written / 'table.tex'}, table.md and results.csv",
     )

@@ -48,7 +48,7 @@ def check(
         say(f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items))
     if found.sheet and config.report.faces:
         with output.staged() as staging, styled(found.sheet):
-            (staging / "contact_sheet.png").write_bytes(contact_sheet(found.sheet).png)
+            contact_sheet(found.sheet).write(staging)
         say(f"Contact sheet: {output.written / 'contact_sheet.png'}")
 
 

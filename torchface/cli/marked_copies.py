@@ -9,8 +9,8 @@ from torchface.cli.paths import MEDIA_SUFFIXES
 from torchface.data.images.decoding import as_image, decode, rgb_profile
 from torchface.data.images.files import suffix
 from torchface.data.images.video import FrameFacts, VideoWriter
-from torchface.data.sets.samples import shared_start
 from torchface.report.annotation import annotated
+from torchface.text import shared_start
 from torchface.video import MatchedFrames
 
 

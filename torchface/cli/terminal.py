@@ -41,6 +41,7 @@ def tell_notes(notes: Notes) -> None:
 
 def say_where_to_look(out: Path) -> None:
     say(f"Report:      {out / 'report.html'}", f"TensorBoard: {command_line(['tensorboard', '--logdir', out])}")
+    say("             Open http://localhost:6006/?smoothing=0, as its default smoothing misdraws rates.")
 
 
 def command_line(words: Sequence[object]) -> str:

@@ -117,8 +117,8 @@ def evaluate(
 
 
 def _finish(result: "Result", output: "OutputFolder") -> None:
+    from torchface.experiment.grid_table import GridTable
     from torchface.report import summary
-    from torchface.report.grid_table import GridTable
     from torchface.report.run_folder import ModelAtStakeError, write_run_to
 
     with collecting_notes():  # the result has them too

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from torchface.config.comparison import ComparisonConfig, RecognizerSections, Si
 from torchface.config.schema import Config
 from torchface.errors import Notes, UserError, attempt, collecting_notes
 from torchface.experiment import notes
+from torchface.experiment.comparison_result import Cell, Comparison
 from torchface.experiment.method import Method
 from torchface.experiment.plan import Plan
 from torchface.experiment.protocol import Protocol
@@ -22,86 +23,12 @@ from torchface.experiment.run import sections_of
 from torchface.experiment.runner import Runner
 from torchface.metrics.predictions import Predictions
 from torchface.metrics.significance import corrected_t_test, holm, mcnemar_test, paired_t_test
-from torchface.metrics.verification import Verification
 from torchface.ops.devices import resolve_device
 from torchface.progress import track
 from torchface.recognizer.model import Recognizer
 
-SIGNIFICANCE = 0.05
-# A method that is behind on every one of this many splits is not marked as a tie. By the sign test, p is then under 5%.
-MIN_SPLITS_FOR_SIGN_TEST = 6
 # The folders of an absolute path. Results are made to be passed on.
 _FOLDERS = re.compile(r"(?<![\w.:/\\])(?:[A-Za-z]:)?[/\\](?=\S)(?:[^/\\\n'\",:]+[/\\])+")
-
-
-@dataclass(repr=False)
-class Cell:
-    """One method on one protocol. Rates run from 0 to 1."""
-
-    split_accuracies: np.ndarray = field(default_factory=lambda: np.empty(0))
-    reason: str | None = None  # why there are none
-    seconds: float = 0  # to fit and test on all splits, without reading the images
-    cumulative_match: np.ndarray = field(default_factory=lambda: np.empty(0))  # at ranks 1 to 20; pairs have none
-    verification: Verification = field(default_factory=Verification)
-    is_best: bool = False
-    p_value: float | None = None  # of the difference from the best, after Holm's adjustment
-    splits_behind: int = 0  # on how many splits the best has a higher rate
-    correct: list[np.ndarray] = field(default_factory=list)  # by split, for each probe or pair
-
-    def __repr__(self) -> str:
-        return (
-            f"Cell(reason={self.reason!r})" if self.reason else f"Cell(accuracy={self.accuracy}, spread={self.spread})"
-        )
-
-    @property
-    def accuracy(self) -> float | None:
-        """The mean over the splits."""
-        return None if self.reason else float(self.split_accuracies.mean())
-
-    @property
-    def spread(self) -> float | None:
-        """The standard deviation over the splits."""
-        return float(self.split_accuracies.std(ddof=1)) if len(self.split_accuracies) > 1 else None
-
-    @property
-    def ties_with_best(self) -> bool:
-        """Whether it is lower than the best, but neither significantly nor on every one of many splits."""
-        is_always_behind = self.splits_behind == len(self.split_accuracies) >= MIN_SPLITS_FOR_SIGN_TEST
-        return self.p_value is not None and self.p_value >= SIGNIFICANCE and not is_always_behind
-
-
-@dataclass(repr=False)
-class Comparison:
-    """What `compare` found. `comparison[method, protocol]` is a Cell, or with a sweep `[method, protocol, value]`."""
-
-    config: ComparisonConfig
-    cells: dict[tuple[str, str], Cell] = field(default_factory=dict)  # by method and column
-    split_counts: dict[str, int] = field(default_factory=dict)  # by column
-    notes: Notes = field(default_factory=dict)
-
-    def __repr__(self) -> str:
-        return f"Comparison(methods={self.methods}, protocols={self.protocols})"
-
-    def __getitem__(self, names: tuple[str, str] | tuple[str, str, Any]) -> Cell:
-        if len(names) == 2:
-            return self.cells[names]
-        for heading, column in self.config.columns.items():
-            if (column.protocol, column.value) == names[1:]:
-                return self.cells[names[0], heading]
-        raise KeyError(names)
-
-    @property
-    def columns(self) -> list[str]:
-        """The headings of the table: the protocols, or with a sweep its values."""
-        return list(self.config.columns)
-
-    @property
-    def methods(self) -> list[str]:
-        return list(self.config.methods)
-
-    @property
-    def protocols(self) -> list[str]:
-        return list(self.config.protocols)
 
 
 def compare(
@@ -221,7 +148,9 @@ def _measured(protocol: Protocol, config: Config, given: building.Given | None) 
     seconds = time.perf_counter() - start
     cell = Cell(records.rates, seconds=seconds, verification=records.verification, correct=records.correct)
     if records.first:
-        cell.cumulative_match = Predictions.join(records.known).cumulative_match(len(records.first.model.names))
+        found, classes = Predictions.join(records.known), len(records.first.model.names)
+        cell.cumulative_match = found.cumulative_match(classes)
+        cell.cumulative_match_spread = found.cumulative_match_spread(classes)
     return cell, records.notes
 
 

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from torchface.config.specs import Spec
 from torchface.errors import UserError, attempt
-from torchface.experiment.probes_shown import ShownProbe, shown_probes
+from torchface.experiment.probes_shown import ShownProbe
 from torchface.features.pca import PCA
 from torchface.features.projection import Projection
-from torchface.metrics.predictions import NOBODY, Predictions
 from torchface.ops.streams import collect
 from torchface.recognizer.model import Recognizer
 from torchface.stages import executor
@@ -21,7 +20,6 @@ from torchface.stages.diagnostics import Diagnostic, Inspection, Pictures
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.tree import StageTree
 
-MAX_NAMED_SHOWN, MAX_WRONG_SHOWN = 6, 15
 MAX_POINTS = 1000
 MAX_AVERAGED = 4000
 EMBEDDING_WIDTH = 50
@@ -40,21 +38,11 @@ class Diagnostics:
     thumbnails: np.ndarray | None = None
     # For two classes on one axis: the scores and classes of the "Training" and "Test" sets.
     axis_scores: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
-    # By outcome, such as "misnamed": how many of the first split's probes had it, and some of them.
+    # By outcome, such as "misnamed": how many probes had it in all the splits, and those that the report lists.
     probes: dict[str, tuple[int, list[ShownProbe]]] = field(default_factory=dict)
 
     def offered(self, kind: type[Kind]) -> list[Kind]:
         return [own for own in self.of_stages if isinstance(own, kind)]
-
-    def add_probes(self, predictions: Predictions, probes: FeatureSet, gallery: FeatureSet, strangers: bool) -> None:
-        """`predictions` has an entry for each of the probes, who are all known or all strangers."""
-        masks = predictions.outcomes(strangers)
-        if not strangers:  # the errors of rank 1, whether `identify` refuses or misnames them
-            masks["mistakes"] = ~predictions.correct & (predictions.predicted != NOBODY)
-        for outcome, which in masks.items():
-            limit = MAX_NAMED_SHOWN if outcome == "named" else MAX_WRONG_SHOWN
-            if shown := shown_probes(predictions, which, probes, gallery, limit):
-                self.probes[outcome] = int(which.sum()), shown
 
 
 @torch.no_grad()

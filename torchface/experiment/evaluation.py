@@ -19,6 +19,7 @@ from torchface.data.sets.settings import DEMO, DataSettings, typed_path
 from torchface.errors import UserError, counted, some
 from torchface.experiment import notes
 from torchface.experiment.diagnostics import diagnose
+from torchface.experiment.probes_shown import shown_probes
 from torchface.experiment.result import Result
 from torchface.metrics.predictions import Predictions, predict
 from torchface.recognizer.model import Recognizer
@@ -66,18 +67,21 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
         rows = faces.rows(indices, model.device, partial(distortion.apply, seed=config.seed))
         return FeatureSet.of(rows, targets[indices], model.device)
 
-    def tested(indices: np.ndarray, probes: FeatureSet, are_strangers: bool) -> Predictions:
-        found = predict(model, probes, np.arange(len(known)), indices, faces.has_face[indices], result.verification)
-        if config.report.faces:
-            result.diagnostics.add_probes(found, probes, gallery, are_strangers)
-        return found
+    def tested(indices: np.ndarray, probes: FeatureSet) -> Predictions:
+        return predict(model, probes, np.arange(len(known)), indices, faces.has_face[indices], result.verification)
+
+    def training_faces(split: int, label: int) -> FeatureSet:
+        return gallery.subset(np.flatnonzero(gallery.labels == label))
 
     gallery, probes = images(learned, Distortion()), images(test, config.distort)
     with_faces = probes.subset(np.flatnonzero(faces.has_face[test]))
     result.diagnostics = diagnose(model, gallery, with_faces, config.report.faces)
-    result.predictions = tested(test, probes, are_strangers=False)
+    result.predictions = tested(test, probes)
     if len(strangers):
-        result.strangers = tested(strangers, images(strangers, config.distort), are_strangers=True)
+        result.strangers = tested(strangers, images(strangers, config.distort))
+    if config.report.faces:
+        tested_faces = partial(images, distortion=config.distort)
+        result.diagnostics.probes = shown_probes(result.predictions, result.strangers, tested_faces, training_faces)
     result.notes |= notes.result_notes(result)
     return result
 

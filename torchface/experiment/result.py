@@ -12,13 +12,15 @@ from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.samples import Sample
 from torchface.data.sets.selection import owner
 from torchface.data.sets.settings import DEMO, typed_path
-from torchface.errors import Notes
+from torchface.errors import Notes, note_sentence
 from torchface.experiment.diagnostics import Diagnostics
+from torchface.experiment.grid_table import GridTable
 from torchface.metrics.pairs import PairDecisions
 from torchface.metrics.predictions import Predictions
 from torchface.metrics.rates import OpenSet, wilson_interval
 from torchface.metrics.verification import Verification
 from torchface.recognizer.model import Recognizer
+from torchface.text import html_table, percent
 
 AccuracyKind = Literal["test set", "mean over splits", "mean over folds of pairs", "estimate from folds"]
 
@@ -41,6 +43,9 @@ class Grid:
     def spread(self) -> np.ndarray:
         """The standard deviation over the splits, shaped like `accuracy`. NaN where there is only one."""
         return self._shaped([rates.std(ddof=1) if len(rates) > 1 else np.nan for rates in self.split_accuracies])
+
+    def _repr_html_(self) -> str:
+        return GridTable.of(self).html()
 
     def _shaped(self, values: list[float]) -> np.ndarray:
         return np.reshape(values, [len(axis) for axis in self.axes.values()])
@@ -94,6 +99,31 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result({self.data_name!r}, accuracy={self.accuracy}, test_count={self.test_count})"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the main rates as a table, and under it the grid."""
+        rates = {
+            f"Accuracy ({self.accuracy_kind})": self.accuracy,
+            "Standard deviation over the splits": self.spread,
+            "Known faces that identify names rightly (DIR)": self.identified,
+            "Strangers let in (FPIR)": open_set.false_accept_rate if (open_set := self.open_set) else None,
+            "Equal error rate (EER)": self.verification.eer if self.verification else None,
+        }
+        rows = [[name, percent(rate)] for name, rate in rates.items() if rate is not None]
+        rows += [["Training images", f"{self.train_count:,}"], ["Tests", f"{self.test_count:,}"]]
+        notes = " ".join(note_sentence(*note) for note in self.notes.items())
+        return html_table(["Data", self.data_name], rows, notes) + (self.grid._repr_html_() if self.grid else "")
+
+    @property
+    def worked_out(self) -> dict[str, Any]:
+        """The saved model's values of the settings that were left to a rule or to the data, by dotted name."""
+        return {
+            f"{stage.name}.{setting}": value
+            for stage in self.model.stages
+            if stage.is_built_in
+            for setting, value in stage.worked_out.items()
+            if value != stage.settings[setting]
+        }
 
     @property
     def split_accuracies(self) -> list[float]:

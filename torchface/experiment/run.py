@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from torchface.experiment import notes
 from torchface.experiment.diagnostics import diagnose
 from torchface.experiment.method import Fitted, Method
 from torchface.experiment.plan import Plan
+from torchface.experiment.probes_shown import shown_probes
 from torchface.experiment.protocol import Protocol
 from torchface.experiment.result import Grid, Result
 from torchface.experiment.runner import Records, Runner
@@ -27,6 +29,7 @@ from torchface.ops.precision import full_precision
 from torchface.progress import track
 from torchface.recognizer.model import Recognizer
 from torchface.recognizer.provenance import STRANGER, UNTRAINED, listed
+from torchface.stages.feature_set import FeatureSet
 
 # Sections that can vary on one Protocol. Any other change needs the data read or split again.
 _WITHIN_A_PROTOCOL = {"features", "classifier", "distort", "grid"}
@@ -144,13 +147,16 @@ def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records)
     result.diagnostics = diagnose(
         shown.model, shown.gallery, probes, config.report.faces, records.first_tree, shown.config.features
     )
-    if config.report.faces and records.known:
-        split = protocol.splits[0]
-        for images, found in ((split.test, records.known), (split.strangers, records.strangers)):
-            if len(images):
-                first = found[0].judged_by(saved.model) if borrows_threshold else found[0]
-                probes = protocol.images(images, config.distort)
-                result.diagnostics.add_probes(first, probes, shown.gallery, strangers=images is split.strangers)
+    if config.report.faces:
+
+        def training_faces(split: int, label: int) -> FeatureSet:
+            if not split:
+                return shown.gallery.subset(np.flatnonzero(shown.gallery.labels == label))
+            train = protocol.with_faces(protocol.splits[split].train)
+            return protocol.images(train[protocol.faces.targets[train] == label])
+
+        tested_faces = partial(protocol.images, distortion=config.distort)
+        result.diagnostics.probes = shown_probes(result.predictions, result.strangers, tested_faces, training_faces)
     return result
 
 
@@ -166,8 +172,7 @@ def _grid(
     by_split: list[np.ndarray] = [np.full(1, np.nan)] * len(cells)
     for index, rates in zip(here, np.transpose(records.cell_rates), strict=True):
         by_split[index] = rates
-    saved_key = _model_key(saved.config)
-    marked = next((index for index in here if _model_key(cells[index]) == saved_key), None)
+    marked = _saved_cell({index: cells[index] for index in here}, saved, protocol.is_single)
     if marked is not None and not config.choose_on_folds:
         # In a stack, a network's sums round differently. The marked cell is to be the saved model's very rate.
         by_split[marked] = records.rates
@@ -205,5 +210,26 @@ def _run_elsewhere(protocol: Protocol, cells: list[Config], given: building.Give
     return Runner(Method(other, first, cells, given)).run(cells_only=True)
 
 
-def _model_key(config: Config) -> object:
-    return config.distort, config.resolved_chain()
+def _saved_cell(cells: dict[int, Config], saved: Fitted, is_single_split: bool) -> int | None:
+    """The cell with the saved model's settings, or else one that spells out the values that the model worked out."""
+
+    def is_saved(cell: Config, worked_out: list[dict[str, Any]]) -> bool:
+        chain, saved_chain = cell.resolved_chain(), saved.config.resolved_chain()
+        if cell.distort != saved.config.distort or list(map(list, chain)) != list(map(list, saved_chain)):
+            return False
+        return all(
+            spec[kind].keys() == settings.keys()
+            and all(spec[kind][name] in (value, worked.get(name, value)) for name, value in settings.items())
+            for spec, saved_spec, worked in zip(chain, saved_chain, worked_out, strict=True)
+            for kind, settings in saved_spec.items()
+        )
+
+    # Each of several splits finds its own number of components, but a classifier's rules rest on its settings alone.
+    *features, classifier = (stage.worked_out if stage.is_built_in else {} for stage in saved.model.stages)
+    spelled_out = [*(values if is_single_split else {} for values in features), classifier]
+    as_written: list[dict[str, Any]] = [{} for _ in spelled_out]
+    for worked_out in (as_written, spelled_out):
+        for index, cell in cells.items():
+            if is_saved(cell, worked_out):
+                return index
+    return None

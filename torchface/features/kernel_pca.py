@@ -81,6 +81,10 @@ class KernelPCA(Nested):
         self.kernel_means, self.eigenvalues = means.to(x.dtype), values[:count].to(x.dtype)
         return self
 
+    @property
+    def worked_out(self) -> dict[str, Any]:
+        return {"components": len(self.basis), "gamma": self.gamma or float(f"{self.fitted_gamma:.6g}")}
+
     def _usual_gamma(self, x: Tensor) -> float:
         if self.kernel == "rbf":
             return USUAL_WIDTH / (2 * float(self.rows.square().sum(1).mean()) or 1)

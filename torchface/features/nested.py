@@ -50,6 +50,10 @@ class Nested(Stage):
         return list(map(leading, stages))
 
     @property
+    def worked_out(self) -> dict[str, Any]:
+        return {"components": len(self.basis)}
+
+    @property
     def _count_asked(self) -> int:
         """0 if `components` leaves the number to the data."""
         return self.components if isinstance(self.components, int) else 0

@@ -51,6 +51,10 @@ class NMF(Stage):
     def learned_rows(self) -> Tensor:
         return self.basis
 
+    @property
+    def worked_out(self) -> dict[str, Any]:
+        return {"components": len(self.basis)}
+
     def fit(self, x: Any, y: Any = None) -> Self:
         x = training_rows(x, self.device)
         if x.min() < 0:

@@ -36,6 +36,8 @@ class PCA(Nested, Projection):
     eigenvalues: Tensor  # variances, with divisor N - 1
     total_variance: Tensor
     input_scale: Tensor  # WHITE if it was fitted to a Recognizer's pixels, and otherwise 1
+    # Every eigenvalue that `fit` found, with those past the cut. It is for the report, and is not saved.
+    _spectrum: Tensor | None = None
 
     @checked
     def __init__(
@@ -98,6 +100,10 @@ class PCA(Nested, Projection):
         return (directions * self.eigenvalues.rsqrt() if self.whiten else directions) @ self.basis
 
     @property
+    def worked_out(self) -> dict[str, Any]:
+        return {"components": self.drop + len(self.basis)}
+
+    @property
     def explained(self) -> Tensor:
         """Each component's share of the total variance."""
         return self.eigenvalues / self.total_variance
@@ -106,7 +112,8 @@ class PCA(Nested, Projection):
         """Those of the widest PCA on the grid, since it holds this one."""
         alike = [other for other in inspection.alternatives if other.drop == self.drop]
         widest = max([self, *alike], key=lambda stage: len(stage.basis))
-        yield Spectrum(widest.explained, len(self.basis))
+        known = (stage.eigenvalues if stage._spectrum is None else stage._spectrum for stage in (self, widest))
+        yield Spectrum(max(known, key=len) / self.total_variance, len(self.basis))
         if inspection.as_pictures and inspection.probe.dim() == 4:
             yield from widest._pictures(inspection.probe)
 
@@ -144,6 +151,7 @@ class PCA(Nested, Projection):
         kept = slice(self.limit("drop", self.drop, count - 1, f"only {count} components are kept"), count)
         self.mean, self.basis = found.mean, found.axes[kept]
         self.eigenvalues = found.spectrum[kept].to(found.mean.dtype)
+        self._spectrum = found.spectrum[kept.start :]
         self.total_variance = found.total_variance.to(found.mean.dtype)
         self.input_scale = found.mean.new_full((), input_scale)
 

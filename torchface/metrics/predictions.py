@@ -73,6 +73,14 @@ class Predictions:
         ranks = min(classes, MAX_RANK)
         return np.searchsorted(np.sort(self.rank), np.arange(1, ranks + 1), side="right") / len(self)
 
+    def cumulative_match_spread(self, classes: int) -> np.ndarray | None:
+        """The standard deviation of that curve over the splits, if there are several."""
+        ranks = range(1, min(classes, MAX_RANK) + 1)
+        if len(splits := np.unique(self.split)) < 2:
+            return None
+        within = np.array([np.bincount(self.split, self.rank <= rank)[splits] for rank in ranks])
+        return (within / np.bincount(self.split)[splits]).std(axis=1, ddof=1)
+
 
 @torch.no_grad()
 def predict(

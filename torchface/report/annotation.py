@@ -6,7 +6,8 @@ from functools import lru_cache
 from PIL import Image, ImageDraw, ImageFont
 
 from torchface.calibration.decision import Match
-from torchface.report.canvas import BLUE, ORANGE, font_for, legible
+from torchface.report.canvas import BLUE, ORANGE
+from torchface.report.lettering import font_for, legible
 
 
 @lru_cache(maxsize=64)

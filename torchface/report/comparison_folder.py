@@ -9,20 +9,22 @@ from torchface.config.comparison import METHOD_SECTIONS, PROTOCOL_SECTIONS
 from torchface.config.paths import without_folders
 from torchface.config.schema import Config
 from torchface.data.sets.settings import DEMO
-from torchface.experiment.comparison import Comparison
+from torchface.experiment.comparison_result import Comparison
 from torchface.outputs.folders import OutputFolder
-from torchface.report import comparison_tables as tables
-from torchface.report import dashboard
-from torchface.report.canvas import RenderedFigure, legible, render, styled, told_apart, write_figures
+from torchface.report import dashboard, tables
+from torchface.report.canvas import NamedFigure, named, styled, write_figures
 from torchface.report.csv_files import write_csv
-from torchface.report.grid_table import page_runs
-from torchface.report.page import write_html
+from torchface.report.lettering import legible, told_apart
+from torchface.report.page import ColumnRuns, write_html
+from torchface.report.plots import (
+    ERROR_BARS,
+)
 from torchface.report.score_figures import match_curves
 from torchface.report.summary import config_values
 from torchface.report.sweep_figure import sweep_axes
 from torchface.report.verification_figures import roc_axes
 from torchface.report.wording import distortion_words, split_words
-from torchface.text import markdown_block
+from torchface.text import distinct_labels, markdown_block
 
 
 def write_comparison(comparison: Comparison, folder: str | Path, overwrite: bool = False) -> None:
@@ -35,12 +37,11 @@ def write_comparison(comparison: Comparison, folder: str | Path, overwrite: bool
 
 def write_comparison_to(comparison: Comparison, output: OutputFolder) -> None:
     output.inputs = [path for column in comparison.config.columns.values() for path in column.setting.input_paths()]
-    with styled([*comparison.methods, *comparison.protocols, *comparison.columns]):
-        pictures = {name: list(_figures(comparison, name)) for name in comparison.protocols}
+    pictures = draw(comparison)
     every_picture = [picture for own in pictures.values() for picture in own]
     texts = {
         "table.md": tables.markdown_table(comparison),
-        "table.tex": tables.latex_table(comparison),
+        "table.tex": tables.comparison_latex(comparison),
         "config.yaml": _config_text(comparison, portable=False),
     }
     with output.staged() as staging:
@@ -63,23 +64,28 @@ def _results(comparison: Comparison) -> Iterator[list[Any]]:
         yield from ([protocol, method, number, rate, cell.reason or "", *swept] for number, rate in enumerate(rates, 1))
 
 
-def _figures(comparison: Comparison, name: str) -> Iterator[RenderedFigure]:
-    number, title = comparison.protocols.index(name) + 1, legible(name, 28)
+def draw(comparison: Comparison) -> dict[str, list[NamedFigure]]:
+    """The figures of each protocol."""
+    with styled([*comparison.methods, *comparison.protocols, *comparison.columns]):
+        return {name: list(_figures(comparison, name)) for name in comparison.protocols}
+
+
+def _figures(comparison: Comparison, name: str) -> Iterator[NamedFigure]:
+    number, title = comparison.protocols.index(name) + 1, legible(name, 48)
+    bars = ERROR_BARS * (max(comparison.split_counts.values()) > 1)
     if comparison.config.sweep:
-        caption = (
-            "Each method's mean accuracy. With several splits, a bar reaches one standard deviation to either side."
-        )
-        yield render(sweep_axes(comparison, name), "Sweep", f"sweep_{number}", f"Accuracy: {title}", caption)
+        caption = "Each method's mean accuracy." + bars
+        yield named(sweep_axes(comparison, name), "Sweep", f"sweep_{number}", f"Accuracy: {title}", caption)
         return
-    labels, cells = told_apart(comparison.methods, 40), [comparison[method, name] for method in comparison.methods]
+    labels, cells = told_apart(comparison.methods, 200), [comparison[method, name] for method in comparison.methods]
     if any(len(cell.cumulative_match) for cell in cells):
-        axes = match_curves([cell.cumulative_match for cell in cells], labels)
-        caption = "The share of probes whose true person is among the best-scored few (CMC), over all splits."
-        yield render(axes, "Match", f"cumulative_match_{number}", f"Match curves: {title}", caption)
+        axes = match_curves([(cell.cumulative_match, cell.cumulative_match_spread) for cell in cells], labels)
+        caption = "The share of probes whose true person is among the best-scored few (CMC), over all splits." + bars
+        yield named(axes, "Match", f"cumulative_match_{number}", f"Match curves: {title}", caption)
     if any(cell.verification for cell in cells):
         axes = roc_axes([cell.verification for cell in cells], labels)
         caption = "Genuine scores (the same person) that pass a threshold, against impostor scores that do."
-        yield render(axes, "ROC", f"roc_{number}", f"ROC: {title}", caption)
+        yield named(axes, "ROC", f"roc_{number}", f"ROC: {title}", caption)
 
 
 def _config_text(comparison: Comparison, portable: bool) -> str:
@@ -98,17 +104,13 @@ def _config_text(comparison: Comparison, portable: bool) -> str:
     return yaml_text.dump(sections | {"significance": config.significance})
 
 
-def _write_page(path: Path, comparison: Comparison, pictures: dict[str, list[RenderedFigure]]) -> None:
+def _write_page(path: Path, comparison: Comparison, pictures: dict[str, list[NamedFigure]]) -> None:
     protocols = {name: column.setting for name, column in comparison.config.columns.items()}
     write_html(
         path,
         "comparison.html",
         comparison=comparison,
-        runs=page_runs(comparison.columns, len("100.0 ± 10.0"), comparison.methods),
-        rate_text=tables.rate_text,
-        caption=tables.caption(comparison, "Bold", "Underlined"),
-        headline=tables.headline(comparison),
-        reasons=tables.blank_reasons(comparison),
+        runs=ColumnRuns.of(comparison.columns, len("100.0 ± 10.0"), comparison.methods),
         splits={name: split_words(own.split, comparison.split_counts[name]) for name, own in protocols.items()},
         distortions={name: distortion_words(own.distort) for name, own in protocols.items()},
         pictures=pictures,
@@ -117,23 +119,27 @@ def _write_page(path: Path, comparison: Comparison, pictures: dict[str, list[Ren
     )
 
 
-def _write_events(folder: Path, comparison: Comparison, pictures: list[RenderedFigure]) -> None:
+def _write_events(folder: Path, comparison: Comparison, pictures: list[NamedFigure]) -> None:
     """Each cell is a run, so that a protocol's charts have a colour for each method."""
     with dashboard.events_in(folder) as writer:
         dashboard.add_figures(writer, pictures)
-        writer.add_text("table", markdown_block(tables.plain_lines(comparison)))
+        writer.add_text("table", markdown_block([*tables.plain_lines(comparison), dashboard.SMOOTHING]))
+    methods, columns = (
+        dict(zip(names, distinct_labels(names, dashboard.NAME_LENGTH), strict=True))
+        for names in (comparison.methods, comparison.columns)
+    )
     for (method, name), cell in comparison.cells.items():
         if cell.accuracy is None:
             continue
         config = comparison.config.cell(method, name)
         values = config_values(config, portable=True)
         settings = dashboard.dotted_settings(values, [*values["features"], values["classifier"]])
-        chart = dashboard.run_name(name) or str(comparison.columns.index(name) + 1)
+        chart = dashboard.run_name(columns[name]) or str(comparison.columns.index(name) + 1)
         curves = {
             f"accuracy_by_split/{chart}": cell.split_accuracies,
             f"cumulative_match/{chart}": cell.cumulative_match,
         }
         rates = {"accuracy": cell.accuracy} | ({"verification/eer": cell.verification.eer} if cell.verification else {})
         dashboard.write_session(
-            folder, f"{method},{name}", settings | {"method": method, "protocol": name}, rates, curves
+            folder, f"{methods[method]},{columns[name]}", settings | {"method": method, "protocol": name}, rates, curves
         )

@@ -1,6 +1,7 @@
 """A result as TensorBoard events."""
 
 import hashlib
+import io
 import math
 import re
 from collections import Counter
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
@@ -18,18 +19,22 @@ from torch.utils.tensorboard.summary import hparams
 from torchface.config import building, specs
 from torchface.config.paths import without_folders
 from torchface.errors import note_sentence
+from torchface.experiment.grid_table import GridTable
 from torchface.experiment.result import Result
 from torchface.report import summary
-from torchface.report.canvas import RenderedFigure, as_rgb
-from torchface.report.grid_table import GridTable
+from torchface.report.canvas import NamedFigure, as_rgb
 from torchface.stages.diagnostics import TrainingHistory
-from torchface.text import markdown_block, printable
+from torchface.text import markdown_block, printable, shortened
 
 THUMBNAIL = 48
 MAX_CURVES, MAX_OVERLAID = 100, 16
+NAME_LENGTH = 48
+SMOOTHING = (
+    "Set Smoothing to 0 in TensorBoard's settings. Its default averages neighbouring rates, and so misdraws them."
+)
 
 
-def write_dashboard(folder: Path, result: Result, pictures: list[RenderedFigure]) -> None:
+def write_dashboard(folder: Path, result: Result, pictures: list[NamedFigure]) -> None:
     rates = _rates(result)
     write_session(folder, "settings", _run_settings(result), rates)
     with events_in(folder) as writer:
@@ -45,7 +50,7 @@ def write_dashboard(folder: Path, result: Result, pictures: list[RenderedFigure]
             _add_curves(writer, folder, table)
             writer.add_text("grid/table", markdown_block(table.lines()))
         notes = (note_sentence(*note) for note in result.notes.items())
-        writer.add_text("summary", markdown_block([*summary.sentences(result), *notes]))
+        writer.add_text("summary", markdown_block([*summary.sentences(result), *notes, SMOOTHING]))
         if config := summary.config_text(result, portable=True):
             writer.add_text("config", markdown_block(config.splitlines()))
         _add_embedding(writer, result)
@@ -55,19 +60,19 @@ def events_in(folder: Path) -> SummaryWriter:
     return SummaryWriter(str(folder), max_queue=10_000)
 
 
-def add_figures(writer: SummaryWriter, pictures: list[RenderedFigure]) -> None:
+def add_figures(writer: SummaryWriter, pictures: list[NamedFigure]) -> None:
     """As they are: `add_image` would encode each again."""
     for picture in pictures:
-        image = Summary.Image(
-            height=picture.height, width=picture.width, colorspace=3, encoded_image_string=picture.png
-        )
+        width, height = Image.open(io.BytesIO(picture.png)).size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=picture.png)
         value = Summary.Value(tag=f"{picture.section.lower()}/{picture.name}", image=image)
         writer._get_file_writer().add_summary(Summary(value=[value]), 0)
 
 
 def run_name(text: str) -> str:
     """Users' text, as the name of a folder on any system."""
-    return re.sub(r"[^\w=+,.-]+", "_", text.replace(" = ", "="))[:50].strip("._")
+    name = re.sub(r"[^\w=+,.-]+", "_", text.replace(" = ", "="))
+    return name.encode()[:120].decode(errors="ignore").strip("._")
 
 
 def write_session(
@@ -117,7 +122,9 @@ def _run_settings(result: Result) -> dict[str, Any]:
         "distort": result.distortion.model_dump(),
     }
     chain = without_folders("", building.describe_chain(model.stages)[0])
-    return dotted_settings(sections, chain) | {"data": result.data_name, "recipe": summary.recipe(result)}
+    settings = dotted_settings(sections, chain)
+    settings |= {key: value for key, value in result.worked_out.items() if key in settings and settings[key] is None}
+    return settings | {"data": result.data_name, "recipe": summary.recipe(result)}
 
 
 def dotted_settings(sections: Mapping[str, Any], chain: list[specs.Spec]) -> dict[str, Any]:
@@ -135,22 +142,31 @@ def dotted_settings(sections: Mapping[str, Any], chain: list[specs.Spec]) -> dic
     return settings
 
 
+def _steps(table: GridTable) -> tuple[list[int], str]:
+    """TensorBoard's x axis counts whole steps. This gives each column's step, and says what the steps stand for."""
+    for digits in range(13):
+        scaled = [value * 10**digits for value in table.positions or ()]
+        if scaled and all(math.isclose(value, round(value), rel_tol=1e-4) and abs(value) < 2**53 for value in scaled):
+            return list(map(round, scaled)), table.column_axis + f" x {10**digits}" * bool(digits)
+    key = shortened(", ".join(f"{step}={column}" for step, column in enumerate(table.columns)), 120)
+    return list(range(len(table.columns))), f"{table.column_axis} ({key.replace('/', '|')})"
+
+
 def _add_curves(writer: SummaryWriter, folder: Path, table: GridTable) -> None:
-    """Steps are the column's values, such as the dimension; or, if those are not whole, their places."""
-    steps = table.whole_positions or range(len(table.columns))
+    steps, axis = _steps(table)
 
     def add(writer: SummaryWriter, title: str, rates: np.ndarray) -> None:
         for step, rate in sorted(zip(steps, rates.tolist(), strict=True)):
             if not math.isnan(rate):
-                writer.add_scalar(f"grid/{title.replace('/', '|')} by {table.column_axis}", rate / 100, int(step))
+                writer.add_scalar(f"grid/{title.replace('/', '|')} by {axis}", rate / 100, step)
 
     for row, rates in enumerate(table.rates[:MAX_CURVES]):
         add(writer, table.row_title(row), rates)
     # TensorBoard gives a colour to each run, so curves in one chart each need their own.
     if 1 < len(rows := table.distinct_rows()) <= MAX_OVERLAID:
-        for number, (title, rates) in enumerate(rows.items(), 1):
+        for number, (title, row) in enumerate(rows.items(), 1):
             with events_in(folder / f"grid{number}_{run_name(title)}") as own:
-                add(own, "all rows", rates)
+                add(own, "all rows", table.rates[row])
 
 
 def _add_embedding(writer: SummaryWriter, result: Result) -> None:

@@ -1,6 +1,7 @@
 """Figures of what the features look like: spectra, scatters and scores."""
 
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from torchface.experiment.result import Result
-from torchface.report.canvas import (
-    BLUE,
-    INK,
-    MUTED,
-    ORANGE,
-    RenderedFigure,
+from torchface.report.canvas import BLUE, INK, MUTED, ORANGE, NamedFigure, named
+from torchface.report.lettering import told_apart
+from torchface.report.plots import (
+    MARKERS,
     add_legend,
     colours,
     frame_3d,
     plot_frame,
-    render,
-    told_apart,
     use_whole_ticks,
 )
 from torchface.stages.diagnostics import Spectrum
@@ -57,14 +54,23 @@ def spectrum(explained: np.ndarray, kept: int | None = None) -> Axes:
 
 
 def _legend_dots(palette: np.ndarray) -> list[Line2D]:
-    return [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette]
+    return [
+        Line2D([], [], marker=marker, linestyle="", color=colour) for colour, marker in zip(palette, cycle(MARKERS))
+    ]
+
+
+def _draw_dots(axes: Any, points: np.ndarray, shades: np.ndarray, palette: np.ndarray, size: float) -> None:
+    """Groups differ in the shape of their dots too, for printing in black and white."""
+    for number, marker in enumerate(MARKERS[: len(palette)]):
+        chosen = shades % len(MARKERS) == number
+        axes.scatter(*points[chosen].T, c=palette[shades[chosen]], marker=marker, s=size, linewidths=0, alpha=0.9)
 
 
 def scatter(points: np.ndarray, groups: np.ndarray, names: Sequence[str], axis_names: Sequence[str]) -> Axes:
     """Two or three columns of points, one colour a group."""
     present, shades = np.unique(groups, return_inverse=True)
     palette = colours(len(present))
-    labels = told_apart([names[group] for group in present], 24) if 1 < len(present) <= MAX_LEGEND else []
+    labels = told_apart([names[group] for group in present], 200) if 1 < len(present) <= MAX_LEGEND else []
     axes: Any
     if points.shape[1] == 2:
         axes = plot_frame(axis_names[0], axis_names[1], labels)
@@ -74,7 +80,7 @@ def scatter(points: np.ndarray, groups: np.ndarray, names: Sequence[str], axis_n
             axis.set_label_text(name)
             axis.labelpad = 9
         axes.locator_params(nbins=3)
-    axes.scatter(*points.T, c=palette[shades], s=22 if len(points) < 500 else 9, linewidths=0, alpha=0.9)
+    _draw_dots(axes, points, shades, palette, 22 if len(points) < 500 else 9)
     if labels:
         add_legend(axes, _legend_dots(palette), labels)
     return axes
@@ -83,13 +89,13 @@ def scatter(points: np.ndarray, groups: np.ndarray, names: Sequence[str], axis_n
 def _score_plot(sets: dict[str, tuple[np.ndarray, np.ndarray]], names: Sequence[str]) -> Axes:
     scores, classes = next(iter(sets.values()))
     present = np.unique(np.concatenate([own for _, own in sets.values()]))
-    labels = [*told_apart([names[index] for index in present], 24), "midpoint"]
+    labels = [*told_apart([names[index] for index in present], 200), "midpoint"]
     axes = plot_frame("Sample", "Score", labels)
     start = 0
     for title, (own_scores, own_classes) in sets.items():
         order = own_classes.argsort(stable=True)
-        shades = colours(len(present))[np.searchsorted(present, own_classes[order])]
-        axes.scatter(start + np.arange(len(order)), own_scores[order], c=shades, s=7, linewidths=0)
+        points = np.column_stack([start + np.arange(len(order)), own_scores[order]])
+        _draw_dots(axes, points, np.searchsorted(present, own_classes[order]), colours(len(present)), 9)
         axes.text(start + len(order) / 2, 1.01, title, ha="center", color=MUTED, transform=axes.get_xaxis_transform())
         if start:
             axes.axvline(start, color=MUTED, linewidth=0.8)
@@ -100,12 +106,12 @@ def _score_plot(sets: dict[str, tuple[np.ndarray, np.ndarray]], names: Sequence[
     return axes
 
 
-def feature_figures(result: Result) -> Iterator[RenderedFigure]:
+def feature_figures(result: Result) -> Iterator[NamedFigure]:
     diagnostics = result.diagnostics
     if diagnostics.axis_scores:
         first = next(iter(diagnostics.axis_scores)).lower()
         caption = f"Each sample on the one discriminant axis. The line is midway between the {first} means."
-        yield render(
+        yield named(
             _score_plot(diagnostics.axis_scores, result.classes),
             SECTION,
             "scores",
@@ -114,7 +120,7 @@ def feature_figures(result: Result) -> Iterator[RenderedFigure]:
         )
     for explained, kept in diagnostics.offered(Spectrum)[:1]:
         caption = "The eigenvalues, as shares of the total variance. The line marks the saved model's dimension."
-        yield render(spectrum(explained.numpy(), kept), SECTION, "spectrum", "Eigenvalue spectrum", caption)
+        yield named(spectrum(explained.numpy(), kept), SECTION, "spectrum", "Eigenvalue spectrum", caption)
     if diagnostics.embedding is not None and diagnostics.embedded_classes is not None:
         images = "Test images" if result.predictions else "Training images"
         for width, word in ((2, "two"), (3, "three")):
@@ -125,6 +131,6 @@ def feature_figures(result: Result) -> Iterator[RenderedFigure]:
                     result.classes,
                     [f"Component {n}" for n in (1, 2, 3)],
                 )
-                yield render(
+                yield named(
                     axes, SECTION, f"scatter_{width}d", f"The first {word} components", f"{images}, one colour a class."
                 )

@@ -8,28 +8,25 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
-from torchface.report.canvas import (
-    FONT_POINTS,
-    INK,
-    LETTER,
-    ORANGE,
-    WIDTH,
-    RenderedFigure,
+from torchface.experiment.grid_table import GridTable
+from torchface.report.canvas import INK, ORANGE, WIDTH, NamedFigure, named
+from torchface.report.lettering import FONT_POINTS, inches, legible, told_apart
+from torchface.report.plots import (
+    ERROR_BARS,
+    Curve,
+    calls_for_logarithms,
     draw_curves,
     frame,
     frame_3d,
-    legible,
     plot_frame,
-    render,
-    told_apart,
+    scale_x_for,
     use_whole_ticks,
-    width_of,
 )
-from torchface.report.grid_table import GridTable
 
 SECTION = "Grid"
 RATE = "Recognition rate (%)"
-MAX_ANNOTATED, MAX_LABELS, MAX_CURVES = 600, 40, 16
+MAX_ANNOTATED, MAX_LABELS, MAX_CURVES = 600, 40, 28
+MAX_SHEETS = 16
 
 
 def matrix_axes(
@@ -42,9 +39,9 @@ def matrix_axes(
 ) -> Axes:
     """A labelled heat map. Plain text in place of ticks, which are slow to make by the dozen."""
     width, height = min(14, cell[0] * len(columns)), min(14, cell[1] * len(rows))
-    longest = LETTER * max(map(width_of, columns))
+    longest = max(map(inches, columns))
     upright = longest + 0.04 > width / min(len(columns), MAX_LABELS)
-    left, below = 0.55 + LETTER * max(map(width_of, rows)), 0.15 + (longest if upright else 0.17)
+    left, below = 0.55 + max(map(inches, rows)), 0.15 + (longest if upright else 0.17)
     axes = frame(width, height, left=left, bottom=below + 0.35, right=max(0.25, WIDTH - left - width), top=0.1)
     axes.pcolormesh(
         np.ma.masked_invalid(values), cmap=colour_map, edgecolors="white", linewidth=0.6 * (values.size < 4000)
@@ -72,7 +69,7 @@ def matrix_axes(
 def _heat_map(table: GridTable) -> Axes:
     rows, columns = (told_apart(texts, 40) for texts in (table.rows, table.columns))
     cell = (
-        max(0.48, min(1.6, 0.1 + LETTER * max(map(width_of, columns))) * (len(columns) <= 8)),
+        max(0.48, min(1.6, 0.1 + max(map(inches, columns))) * (len(columns) <= 8)),
         max(0.42, 1.3 / len(rows)),
     )
     axes = matrix_axes(
@@ -93,7 +90,7 @@ def _heat_map(table: GridTable) -> Axes:
                 table.cell_text(row, column).replace("100.0", "100"),
                 ha="center",
                 va="center",
-                fontsize=11,
+                fontsize=FONT_POINTS,
                 color=ink,
                 fontweight="bold" if table.highest[row, column] else "normal",
             )
@@ -106,34 +103,41 @@ def _heat_map(table: GridTable) -> Axes:
     return axes
 
 
-def _across(axes: Axes, table: GridTable) -> tuple[np.ndarray, np.ndarray]:
+def _places(table: GridTable) -> tuple[np.ndarray, np.ndarray]:
     """Where the columns go on the x axis, in rising order, and that order."""
-    if table.whole_positions:
-        use_whole_ticks(axes)
-    places = np.array(table.positions or range(len(table.columns)), dtype=float)
+    places = np.array(table.positions or range(len(table.columns)))
     return np.sort(places), places.argsort()
 
 
-def _curves(table: GridTable, rows: Mapping[str, np.ndarray]) -> Axes:
-    labels = told_apart(list(rows), 48) if len(table.rows) > 1 and any(rows) and len(rows) <= MAX_CURVES else []
+def _curves(table: GridTable, rows: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Axes:
+    """`rows` has the rates and their spreads by title. Of very many, an even sample is drawn."""
+    titles = list(rows)[:: -(-len(rows) // MAX_CURVES)]
+    labels = told_apart(titles, 200) if len(table.rows) > 1 and any(rows) else []
     ticks = [] if table.positions else told_apart(table.columns, 18)
-    upright = LETTER * max(map(width_of, ticks), default=0) * len(ticks) > WIDTH - 1.3
-    room = LETTER * max(map(width_of, ticks)) if upright else 0
+    upright = max(map(inches, ticks), default=0) * len(ticks) > WIDTH - 1.3
+    room = max(map(inches, ticks)) if upright else 0
     axes = plot_frame(legible(table.column_axis, 50), RATE, labels, tick_room=room)
+    x, order = _places(table)
+    draw_curves(axes, [Curve(x, rows[title][0][order], rows[title][1][order]) for title in titles], labels)
     if ticks:
-        step = -(-len(ticks) // MAX_CURVES)
+        step = -(-len(ticks) // MAX_SHEETS)
         axes.set_xticks(range(0, len(ticks), step), ticks[::step], rotation=90 * upright)
-    x, order = _across(axes, table)
-    shown = list(rows.values())[:: -(-len(rows) // 100)]
-    draw_curves(axes, [(x, rates[order]) for rates in shown], labels)
+    else:
+        scale_x_for(axes, x)
     return axes
 
 
 def _waterfall(table: GridTable) -> Axes:
     axes = frame_3d()
-    x, order = _across(axes, table)
+    x, order = _places(table)
+    if calls_for_logarithms(x):  # Matplotlib's 3D axes are linear, so the columns are evenly spaced and labelled
+        step = -(-len(x) // 5)
+        axes.set_xticks(range(0, len(x), step), [f"{value:g}" for value in x[::step]])
+        x = np.arange(len(x))
+    elif table.whole_positions:
+        use_whole_ticks(axes)
     floor = max(0, 5 * (np.nanmin(table.rates) // 5) - 5)
-    shown = range(0, len(table.rows), -(-len(table.rows) // MAX_CURVES))
+    shown = range(0, len(table.rows), -(-len(table.rows) // MAX_SHEETS))
     for row, colour in zip(shown, matplotlib.colormaps["viridis"](np.linspace(0, 0.85, len(shown))), strict=True):
         rates = np.nan_to_num(table.rates[row, order], nan=floor)
         outline = [
@@ -153,20 +157,23 @@ def _waterfall(table: GridTable) -> Axes:
     return axes
 
 
-def grid_figures(table: GridTable) -> Iterator[RenderedFigure]:
+def grid_figures(table: GridTable) -> Iterator[NamedFigure]:
     if np.isnan(table.rates).all():
         return
     title = "Recognition rate (%). Bold: highest" + "; framed: saved" * bool(table.marked)
-    yield render(_heat_map(table), SECTION, "grid_heat_map", title, table.caption("framed"))
+    yield named(_heat_map(table), SECTION, "grid_heat_map", title, table.caption("framed"))
     if len(table.columns) < 2:
         return
     column_axis, row_axis = legible(table.column_axis, 30), legible(table.row_axis, 30)
-    curves, caption = _curves(table, table.distinct_rows()), "One curve for each row of the grid. Equal rows share one."
-    yield render(curves, SECTION, "grid_curves", f"Rate against {column_axis}", caption)
+    rows = {title: (table.rates[row], table.spreads[row]) for title, row in table.distinct_rows().items()}
+    caption = "One curve for each row of the grid. Equal rows share one."
+    caption += f" An even sample of the {len(rows):,} curves is shown." * (len(rows) > MAX_CURVES)
+    bars = ERROR_BARS * table.has_spread
+    yield named(_curves(table, rows), SECTION, "grid_curves", f"Rate against {column_axis}", caption + bars)
     if len(table.rows) < 2:
         return
-    mean = _curves(table, {"": table.rates.mean(0)})
-    yield render(mean, SECTION, "grid_mean", f"Mean over {row_axis}", "The average of the grid's rows.")
+    mean = _curves(table, {"": table.mean_row})
+    yield named(mean, SECTION, "grid_mean", f"Mean over {row_axis}", "The average of the grid's rows." + bars)
     if table.positions:
         caption = "One sheet for each row of the grid."
-        yield render(_waterfall(table), SECTION, "grid_waterfall", "The grid as a waterfall", caption)
+        yield named(_waterfall(table), SECTION, "grid_waterfall", "The grid as a waterfall", caption)

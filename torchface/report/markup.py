@@ -33,9 +33,29 @@ _ACCENTS = {
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 
 
+def _greek_command(letter: str) -> str:
+    name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+    return name.title() if letter.isupper() else name.lower()
+
+
+# A formula in a name may use only these commands, in a grammar that cannot fail to compile or run anything.
+_SYMBOLS = [*map(_greek_command, _GREEK), *"varepsilon varphi ell infty times cdot pm leq geq approx to".split()]
+_ATOM = rf"(?:[A-Za-z0-9+=<>().,/*| -]|\\(?:{'|'.join(_SYMBOLS)})(?![A-Za-z]))"
+_GROUP = rf"(?:(?! ){_ATOM}|\{{{_ATOM}+\}})"
+_TERM = rf"(?:(?! ){_ATOM}|\\(?:mathrm|mathit|mathbf|mathcal|sqrt)\{{{_ATOM}+\}})(?:_{_GROUP})?(?:\^{_GROUP})?"
+_FORMULA = re.compile(rf"(\$(?=[^$]*\\)(?:{_TERM} *)+\$)")
+
+
 def latex_text(text: object) -> str:
-    """It compiles with any engine and no package. pdfLaTeX shows a character that its fonts lack by its code."""
-    text = unicodedata.normalize("NFC", printable(text))
+    r"""It compiles with any engine and no package. pdfLaTeX shows a character that its fonts lack by its code.
+
+    A simple formula with a command in it, such as `$\lambda = 0.1$`, is kept. Any other dollar sign is text.
+    """
+    parts = _FORMULA.split(unicodedata.normalize("NFC", printable(text)))
+    return "".join(part if number % 2 else _escaped(part) for number, part in enumerate(parts))
+
+
+def _escaped(text: str) -> str:
     # Braces keep two hyphens from joining as a dash.
     return "{}".join("".join(map(_latex_character, part)) for part in re.split("(?<=-)(?=-)", text))
 
@@ -47,8 +67,7 @@ def _latex_character(character: str) -> str:
     if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
         return f"\\{_ACCENTS[accent]}{{{letter}}}"
     if character in _GREEK:
-        name = unicodedata.name(character).split()[-1].replace("LAMDA", "LAMBDA")
-        return f"$\\{name.title() if character.isupper() else name.lower()}$"
+        return f"$\\{_greek_command(character)}$"
     return f"{{\\ifdefined\\Umathchar {character}\\else U+{ord(character):04X}\\fi}}"
 
 

@@ -1,12 +1,34 @@
 """A page from a template: one HTML file that needs no network."""
 
 import base64
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from torchface.text import percent, printable
+
+# So many letters of a table fit across a page of A4, and across a screen of 390 pixels.
+PAPER_LETTERS, PHONE_LETTERS = 108, 44
+
+
+class ColumnRuns(NamedTuple):
+    """A wide table is shown as several, each with the row labels and a run of the columns, so that none is cut off."""
+
+    on_paper: list[range]  # and on a wide screen
+    on_a_phone: list[range]
+
+    @classmethod
+    def of(cls, headers: Sequence[str], cell_letters: int, row_labels: Sequence[str]) -> Self:
+        def runs(letters: int, longest: int, cell_letters: int) -> list[range]:
+            """A header or label of more than `longest` letters is wrapped."""
+            label, header = (min(longest, max(map(len, texts))) for texts in (row_labels, headers))
+            step = max(1, (letters - max(12, label)) // (1 + max(cell_letters, header)))
+            return [range(start, min(start + step, len(headers))) for start in range(0, len(headers), step)]
+
+        # On a phone, a rate's deviation stands under it.
+        return cls(runs(PAPER_LETTERS, 28, cell_letters), runs(PHONE_LETTERS, 14, len("± 10.0")))
 
 
 def write_html(path: Path, template: str, **values: Any) -> None:

@@ -1,4 +1,4 @@
-"""A result's numbers as files: metrics.json, predictions.csv and pairs.csv."""
+"""A result's numbers as files: metrics.json, predictions.csv, pairs.csv and grid.csv."""
 
 import json
 import math
@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from torchface.experiment.result import Result
+from torchface.config import specs
+from torchface.config.paths import without_folders
+from torchface.experiment.result import Grid, Result
 from torchface.metrics.predictions import NOBODY
 from torchface.report.csv_files import write_csv
 
@@ -21,6 +23,17 @@ def write_numbers(folder: Path, result: Result) -> None:
     write_csv(folder / "predictions.csv", PREDICTION_COLUMNS, _prediction_rows(result))
     if result.pairs:
         _write_pairs(folder / "pairs.csv", result)
+    if result.grid:
+        write_csv(folder / "grid.csv", [*result.grid.axes, "accuracy", "std", "saved"], _grid_rows(result.grid))
+
+
+def _grid_rows(grid: Grid) -> Iterator[list[Any]]:
+    accuracy, spread, axes = grid.accuracy, grid.spread, without_folders("", grid.axes).values()
+    for cell in np.ndindex(accuracy.shape):
+        values = (axis[place] for axis, place in zip(axes, cell, strict=True))
+        settings = [value if type(value) in (int, float) else specs.summary(value) for value in values]
+        rates = ["" if math.isnan(rate) else float(rate) for rate in (accuracy[cell], spread[cell])]
+        yield [*settings, *rates, int(cell == grid.marked)]
 
 
 def _metrics(result: Result) -> dict[str, Any]:
@@ -44,6 +57,8 @@ def _metrics(result: Result) -> dict[str, Any]:
         rates, spread = (np.where(np.isnan(own), np.array(None), own).tolist() for own in (grid.accuracy, grid.spread))
         values["grid"] = {"axes": grid.axes, "accuracy": rates, "saved_cell": grid.marked}
         values["grid"] |= {"std": spread} if np.isfinite(grid.spread).any() else {}
+    if result.worked_out:
+        values["worked_out"] = result.worked_out
     if result.chosen:
         values["chosen"] = result.chosen
     if result.predictions:

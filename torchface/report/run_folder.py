@@ -5,35 +5,39 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchface.errors import UserError, notify, some
+from torchface.experiment.grid_table import GridTable
 from torchface.experiment.result import Result
 from torchface.model_file import storage
 from torchface.outputs.files import locked
 from torchface.outputs.folders import OutputFolder
 from torchface.recognizer.saving import UnsavableError
 from torchface.report import summary
-from torchface.report.canvas import RenderedFigure, styled, write_figures
+from torchface.report.canvas import NamedFigure, styled, write_figures
 from torchface.report.dashboard import write_dashboard
 from torchface.report.face_figures import face_figures
 from torchface.report.feature_figures import feature_figures
 from torchface.report.grid_figures import grid_figures
-from torchface.report.grid_table import GridTable
-from torchface.report.page import write_html
+from torchface.report.outcome_sheets import failure_lists, outcome_sheets
+from torchface.report.page import ColumnRuns, write_html
 from torchface.report.result_files import write_numbers
-from torchface.report.score_figures import score_figures
+from torchface.report.score_figures import frequent_confusions, score_figures
+from torchface.report.tables import grid_latex
 from torchface.report.verification_figures import verification_figures
 
 SECTIONS = ("Grid", "Outcomes", "Errors", "Verification", "Faces", "Features", "Training")
 
 
-def draw(result: Result) -> list[RenderedFigure]:
+def draw(result: Result) -> list[NamedFigure]:
     table = result.grid and GridTable.of(result.grid)
     grid_labels = [*table.rows, *table.columns, table.row_axis, table.column_axis] if table else []
-    with styled([*result.classes, *grid_labels]):
+    files = [result.samples[probe.sample].source for _, shown in result.diagnostics.probes.values() for probe in shown]
+    with styled([*result.classes, *grid_labels, *files]):
         return [
             *(grid_figures(table) if table else ()),
             *score_figures(result),
             *verification_figures(result.verification),
             *face_figures(result),
+            *outcome_sheets(result),
             *feature_figures(result),
         ]
 
@@ -84,6 +88,8 @@ def write_run_to(result: Result, output: OutputFolder) -> None:
             _save_model(result, staging)
             (staging / "config.yaml").write_text(config, "utf-8")
         write_numbers(staging, result)
+        if result.grid:
+            (staging / "grid.tex").write_text(grid_latex(GridTable.of(result.grid)), "utf-8")
         write_figures(staging, pictures)
         _write_page(staging / "report.html", result, pictures)
         write_dashboard(staging, result, pictures)
@@ -97,10 +103,11 @@ def _save_model(result: Result, folder: Path) -> None:
         notify(sentence)
 
 
-def _write_page(path: Path, result: Result, pictures: list[RenderedFigure]) -> None:
+def _write_page(path: Path, result: Result, pictures: list[NamedFigure]) -> None:
     by_section = defaultdict(list)
     for picture in pictures:
         by_section[picture.section].append(picture)
+    table = result.grid and GridTable.of(result.grid)
     write_html(
         path,
         "run.html",
@@ -109,7 +116,10 @@ def _write_page(path: Path, result: Result, pictures: list[RenderedFigure]) -> N
         sentences=summary.sentences(result),
         outcomes=result.outcomes,
         open_set=result.open_set,
-        table=result.grid and GridTable.of(result.grid),
+        table=table,
+        runs=table and ColumnRuns.of(table.columns, len("100.0"), table.rows),
+        failures=list(failure_lists(result)),
+        confusions=frequent_confusions(result),
         sections={section: by_section[section] for section in SECTIONS if section in by_section},
         classes=result.class_accuracies,
         config=summary.config_text(result, portable=True),

@@ -1,5 +1,6 @@
 """Figures of how training went, and of how well the model identifies."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,36 +10,45 @@ from matplotlib.ticker import FuncFormatter
 from torchface.experiment.result import Result
 from torchface.metrics.predictions import NOBODY, Predictions
 from torchface.metrics.rates import OpenSet
-from torchface.report.canvas import (
-    BLUE,
-    INK,
-    MUTED,
-    ORANGE,
-    RenderedFigure,
+from torchface.report.canvas import BLUE, INK, MUTED, ORANGE, NamedFigure, named
+from torchface.report.grid_figures import matrix_axes
+from torchface.report.lettering import told_apart
+from torchface.report.plots import (
+    ERROR_BARS,
+    Curve,
+    add_legend,
     draw_curves,
     plot_frame,
-    render,
-    told_apart,
     use_whole_ticks,
 )
-from torchface.report.grid_figures import matrix_axes
 from torchface.stages.diagnostics import TrainingHistory
 from torchface.text import exact_percent, percent
 
-MAX_CONFUSED = 50
+MAX_CONFUSED, MAX_LISTED = 50, 15
 
 
 def _history(history: TrainingHistory) -> Axes:
-    axes = plot_frame("Epoch", "Training loss", right=0.8)
-    epochs, style = np.arange(1, len(history.loss) + 1), "o-" if len(history.loss) < 20 else "-"
-    axes.plot(epochs, history.loss, style, color=BLUE)
+    labels = ["Loss", "Accuracy"]
+    axes = plot_frame("Epoch", "Training loss", labels, right=0.8)
+    epochs, has_markers = np.arange(1, len(history.loss) + 1), len(history.loss) < 20
+    lines = axes.plot(epochs, history.loss, "o" * has_markers + "-", color=BLUE)
     axes.set_ylim(bottom=0)
     axes.yaxis.label.set_color(BLUE)
     twin = axes.twinx()
-    twin.plot(epochs, 100 * history.accuracy, style, color=ORANGE)
+    lines += twin.plot(epochs, 100 * history.accuracy, "s" * has_markers + "--", color=ORANGE)
     twin.set_ylabel("Training accuracy (%)", color=ORANGE)
     twin.set_ylim(0, 102)
+    add_legend(axes, lines, labels)
     return axes
+
+
+def frequent_confusions(result: Result) -> list[tuple[str, str, int]]:
+    """The commonest errors of rank 1: the true class, the class that it was taken for, and how often."""
+    if not (found := result.predictions):
+        return []
+    wrong = found[~found.correct & (found.predicted != NOBODY)]
+    pairs = Counter(zip(wrong.truth.tolist(), wrong.predicted.tolist(), strict=True)).most_common(MAX_LISTED)
+    return [(result.classes[truth], result.classes[taken_for], count) for (truth, taken_for), count in pairs]
 
 
 def _confusion(predictions: Predictions, names: list[str]) -> tuple[Axes, str]:
@@ -70,12 +80,16 @@ def _confusion(predictions: Predictions, names: list[str]) -> tuple[Axes, str]:
     return axes, caption
 
 
-def match_curves(curves: Sequence[np.ndarray], labels: Sequence[str] = ()) -> Axes:
-    """Each one's rates at ranks 1, 2, and so on. An empty one keeps its colour from the others."""
+def match_curves(curves: Sequence[tuple[np.ndarray, np.ndarray | None]], labels: Sequence[str] = ()) -> Axes:
+    """Each has its rates at ranks 1, 2, and so on, and their spreads. An empty one keeps its style from the others."""
     axes = plot_frame("Rank", "True class within this rank (%)", labels)
-    draw_curves(axes, [(range(1, len(rates) + 1), 100 * rates) if len(rates) else None for rates in curves], labels)
+    in_per_cent = [
+        Curve(np.arange(1, len(rates) + 1), 100 * rates, None if spread is None else 100 * spread)
+        for rates, spread in curves
+    ]
+    draw_curves(axes, [curve if len(curve.x) else None for curve in in_per_cent], labels)
     use_whole_ticks(axes)
-    axes.set_ylim(min(90, 100 * np.concatenate(curves).min() - 3), 100.5)
+    axes.set_ylim(min(90, axes.dataLim.y0 - 3), 100.5)
     return axes
 
 
@@ -102,12 +116,12 @@ def _open_set(open_set: OpenSet) -> Axes:
     return axes
 
 
-def score_figures(result: Result) -> Iterator[RenderedFigure]:
+def score_figures(result: Result) -> Iterator[NamedFigure]:
     if open_set := result.open_set:
         caption = "The curve tries every threshold. The dot is the model's own, which was set without these images."
-        yield render(_open_set(open_set), "Outcomes", "open_set", "Identification against false accepts", caption)
+        yield named(_open_set(open_set), "Outcomes", "open_set", "Identification against false accepts", caption)
     for history in result.diagnostics.offered(TrainingHistory):
-        yield render(
+        yield named(
             _history(history),
             "Training",
             "bp_training",
@@ -116,10 +130,11 @@ def score_figures(result: Result) -> Iterator[RenderedFigure]:
         )
     if result.predictions and (result.predictions.predicted != NOBODY).any():
         axes, caption = _confusion(result.predictions, result.classes)
-        yield render(axes, "Errors", "confusion", "Confusion matrix", caption)
+        yield named(axes, "Errors", "confusion", "Confusion matrix", caption)
         caption = (
             "The share of probes whose true class is among the best-scored few (CMC). It starts at the rank-1 rate."
         )
-        yield render(
-            match_curves([result.cumulative_match]), "Errors", "cumulative_match", "Cumulative match curve", caption
-        )
+        spread = result.predictions.cumulative_match_spread(len(result.model.names))
+        caption += ERROR_BARS * (spread is not None)
+        axes = match_curves([(result.cumulative_match, spread)])
+        yield named(axes, "Errors", "cumulative_match", "Cumulative match curve", caption)

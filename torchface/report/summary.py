@@ -12,13 +12,13 @@ from torchface.text import exact_percent, percent
 
 
 def recipe(result: Result) -> str:
-    """The stages by name, such as "pca → knn"."""
+    """The stages by name, such as "pca then knn". TensorBoard would show an arrow as its escape code."""
 
     def name(spec: specs.Spec) -> str:
         ((kind, settings),) = spec.items()
         return " + ".join(settings) if kind == "branches" else settings["type"] if kind == specs.OWN_MODULE else kind
 
-    return " → ".join(map(name, building.describe_chain(result.model.stages)[0]))
+    return " then ".join(map(name, building.describe_chain(result.model.stages)[0]))
 
 
 def data_sentence(result: Result) -> str:
@@ -41,6 +41,9 @@ def method_sentence(result: Result) -> str:
 def setting_sentences(result: Result) -> list[str]:
     """What was tested, and how."""
     sentences = [data_sentence(result), method_sentence(result)]
+    if worked_out := result.worked_out:
+        values = ", ".join(f"{name} = {value:g}" for name, value in worked_out.items())
+        sentences.append(f"Settings that were worked out for the saved model: {values}.")
     if result.config and result.accuracy_kind != "estimate from folds":
         sentences.append(f"Split: {split_words(result.config.split, len(result.split_accuracies))}.")
     if distorted := distortion_words(result.distortion):
@@ -118,4 +121,11 @@ def config_values(config: Config, portable: bool = False) -> dict[str, Any]:
 
 
 def config_text(result: Result, portable: bool = False) -> str | None:
-    return yaml_text.dump(config_values(result.config, portable)) if result.config else None
+    """The `portable` text is for reading, so it has the saved model's values in place of each null."""
+    if not result.config:
+        return None
+    values = config_values(result.config, portable)
+    if portable and not result.chosen:
+        for name, _, settings in specs.walk([*values["features"], values["classifier"]]):
+            settings |= {key: result.worked_out.get(f"{name}.{key}") for key in settings if settings[key] is None}
+    return yaml_text.dump(values)

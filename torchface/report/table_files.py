@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from torchface.experiment.table_pca import TableResult
-from torchface.report.canvas import render, styled
+from torchface.report.canvas import named, styled
 from torchface.report.csv_files import write_csv
 from torchface.report.feature_figures import MAX_LEGEND, scatter, spectrum
 from torchface.text import percent
@@ -53,4 +53,4 @@ def write_table_files(folder: Path, result: TableResult) -> None:
             "scatter": ("Scores", scatter(points[::step], groups[::step], kinds.tolist(), axis_names)),
         }
         for name, (title, axes) in figures.items():
-            (folder / f"{name}.png").write_bytes(render(axes, "", name, title, "").png)
+            named(axes, "", name, title, "").write(folder)

@@ -7,7 +7,12 @@ import torch
 from matplotlib.axes import Axes
 
 from torchface.metrics.verification import Verification
-from torchface.report.canvas import MUTED, RenderedFigure, draw_curves, plot_frame, render
+from torchface.report.canvas import MUTED, NamedFigure, named
+from torchface.report.plots import (
+    Curve,
+    draw_curves,
+    plot_frame,
+)
 from torchface.text import percent
 
 SECTION = "Verification"
@@ -30,10 +35,10 @@ def roc_axes(curves: Sequence[Verification], labels: Sequence[str] = ()) -> Axes
     axes = plot_frame(FAR, "True accepts, TAR (%)", labels)
     decades = int(np.clip(np.log10(max(own.impostor_count for own in curves)), 1, 5))
 
-    def points(far: np.ndarray, tar: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.log10(far.clip(1e-9)), 100 * tar
+    def points(far: np.ndarray, tar: np.ndarray) -> Curve:
+        return Curve(np.log10(far.clip(1e-9)), 100 * tar)
 
-    draw_curves(axes, [points(*_corners(own)) if own else None for own in curves], labels, markers=False)
+    draw_curves(axes, [points(*_corners(own)) if own else None for own in curves], labels, is_dense=True)
     axes.set_xticks(range(-decades, 1), [f"{100 * 10.0**power:g}" for power in range(-decades, 1)])
     axes.set(xlim=(-decades, 0), ylim=(0, 102))
     return axes
@@ -46,23 +51,23 @@ def _det_axes(verification: Verification) -> Axes:
     ends = ticks[0] - 0.1, ticks[-1]
     axes.plot(ends, ends, ":", color=MUTED, linewidth=1)
     # Rates of zero lie infinitely far out, so they are drawn along the edge.
-    draw_curves(axes, [tuple(_deviates(np.stack([far, 1 - tar])).clip(ends[0] + 0.03))], markers=False)
+    draw_curves(axes, [Curve(*_deviates(np.stack([far, 1 - tar])).clip(ends[0] + 0.03))], is_dense=True)
     axes.set_xticks(ticks, labels)
     axes.set_yticks(ticks, labels)
     axes.set(xlim=ends, ylim=ends)
     return axes
 
 
-def verification_figures(verification: Verification) -> Iterator[RenderedFigure]:
+def verification_figures(verification: Verification) -> Iterator[NamedFigure]:
     if not verification:
         return
     caption = (
         f"At every threshold, the share of the {verification.genuine_count:,} genuine scores (the same person) that "
         f"pass, against that of the {verification.impostor_count:,} impostor scores (another person). Higher is better."
     )
-    yield render(roc_axes([verification]), SECTION, "roc", "ROC curve", caption)
+    yield named(roc_axes([verification]), SECTION, "roc", "ROC curve", caption)
     caption = (
         "The two kinds of error against each other, on normal-deviate scales. Lower is better. The curve crosses the "
         f"dotted line at the equal error rate (EER), {percent(verification.eer)}."
     )
-    yield render(_det_axes(verification), SECTION, "det", "DET curve", caption)
+    yield named(_det_axes(verification), SECTION, "det", "DET curve", caption)

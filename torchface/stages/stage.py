@@ -186,6 +186,11 @@ class Stage(nn.Module):
         """The constructor's arguments."""
         return self.constructed_with or {name: getattr(self, name) for name in parameter_names(type(self).__init__)}
 
+    @_OverridableProperty
+    def worked_out(self) -> dict[str, Any]:
+        """After `fit`, the values that it used for settings which may be left to a rule or to the data."""
+        return {}
+
     @property
     def changed_settings(self) -> dict[str, Any]:
         """Those that are not at their defaults."""

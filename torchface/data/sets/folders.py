@@ -8,9 +8,10 @@ from torchface.data.images.files import find_images, stem
 from torchface.data.sets.image_files import ImageFile, names_under, source_of
 from torchface.data.sets.levels import Placed, class_folders, place
 from torchface.data.sets.names import Name, guess_names, match_names, parse_name, spelling_key
-from torchface.data.sets.samples import Source, shared_start
+from torchface.data.sets.samples import Source
 from torchface.data.sets.settings import DataSettings
 from torchface.errors import UserError, some
+from torchface.text import shared_start
 
 
 def open_folder(folder: Path, settings: DataSettings) -> Source:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from torchface.data.images.files import clean_name
 from torchface.data.sets.questions import UNLABELLED_HINT, Readings, which_reading
-from torchface.data.sets.samples import shared_start
 from torchface.errors import UserError, some
+from torchface.text import shared_start
 
 _NUMBERED = re.compile(r"(.*[^-_ .(])[-_ .]+\(?([0-9]{1,18})\)?")  # AR001-1, m-001-01, Name_0001, Ada (2)
 _VARIANT = re.compile(r"([^.]*[0-9])\.[^.]+")  # subject01.happy

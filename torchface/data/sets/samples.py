@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -39,11 +38,6 @@ class Source:
 def natural_key(name: str) -> tuple[str, str]:
     """Sorts s2 before s10, whatever the case."""
     return _DIGITS.sub(lambda digits: digits[0].zfill(20), name.casefold()), name
-
-
-def shared_start(sequences: Collection[Sequence[str]]) -> list[str]:
-    """The items that all of them begin with."""
-    return [items[0] for items in takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False))]
 
 
 def positions(owners: Sequence[str]) -> list[int]:

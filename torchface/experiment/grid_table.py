@@ -5,18 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from torchface.config.paths import without_folders
 from torchface.config.specs import summary
 from torchface.errors import some
-from torchface.experiment.result import Grid
-from torchface.text import printable, table_lines
+from torchface.text import html_table, printable, table_lines
 
-# So many letters of a table fit across a page of A4.
-PAGE_LETTERS = 96
-MAX_LETTERS = 28  # across one cell
+if TYPE_CHECKING:  # a Grid shows itself as this table
+    from torchface.experiment.result import Grid
 
 
 @dataclass
@@ -29,11 +28,12 @@ class GridTable:
     positions: list[float] | None
     rates: np.ndarray  # in per cent
     spreads: np.ndarray  # their standard deviations over the splits
+    mean_row: tuple[np.ndarray, np.ndarray]  # the average of the rows, and its standard deviation over the splits
     marked: tuple[int, int] | None
     conventions: list[str]
 
     @classmethod
-    def of(cls, grid: Grid) -> "GridTable":
+    def of(cls, grid: "Grid") -> "GridTable":
         *row_axes, column_axis = grid.axes
         axes = without_folders("", grid.axes)
         values = axes[column_axis]
@@ -49,6 +49,7 @@ class GridTable:
             values if all(type(value) in (int, float) for value in values) else None,
             100 * grid.accuracy.reshape(len(rows), len(values)),
             100 * grid.spread.reshape(len(rows), len(values)),
+            _mean_row(grid.split_accuracies, len(values)),
             marked,
             grid.conventions,
         )
@@ -100,19 +101,27 @@ class GridTable:
         spread = self.spreads[row, column]
         return "" if np.isnan(spread) else f"±{spread:.1f}"
 
-    def distinct_rows(self) -> dict[str, np.ndarray]:
-        """Each row's rates by its title. Equal rows, whose curves would hide each other, are given once."""
+    def full_text(self, row: int, column: int) -> str:
+        return f"{self.cell_text(row, column)} {self.spread_text(row, column)}".strip()
+
+    def distinct_rows(self) -> dict[str, int]:
+        """Each row's number by its title. Equal rows, whose curves would hide each other, are given once."""
         alike = defaultdict(list)
         for row, rates in enumerate(self.rates):
             alike[rates.tobytes()].append(row)
         return {
-            " and ".join([self.row_title(first), *(self.rows[row] for row in others)]): self.rates[first]
+            " and ".join([self.row_title(first), *(self.rows[row] for row in others)]): first
             for first, *others in alike.values()
         }
 
-    def column_runs(self) -> list[range]:
-        """The columns, in runs that each fit across a page."""
-        return page_runs(self.columns, len("100.0"), self.rows)
+    def html(self) -> str:
+        """For a notebook, with a star for the saved model."""
+
+        def cell(row: int, column: int) -> str:
+            return self.full_text(row, column) + " *" * ((row, column) == self.marked)
+
+        rows = ([label, *(cell(row, at) for at in range(len(self.columns)))] for row, label in enumerate(self.rows))
+        return html_table([self.corner, *self.columns], rows, self.caption("*"))
 
     def lines(self) -> list[str]:
         """As plain text, with a star for the saved model."""
@@ -131,8 +140,11 @@ class GridTable:
         return [*block(self.cell_text), self.caption("*"), *spreads]
 
 
-def page_runs(headers: Sequence[str], cell_letters: int, row_labels: Sequence[str]) -> list[range]:
-    """Runs of a table's columns that each fit across a page. Long headers and labels are wrapped there."""
-    room = PAGE_LETTERS - max(0, min(MAX_LETTERS, max(map(len, row_labels))) - 8)
-    step = max(1, room // (1 + max(cell_letters, min(MAX_LETTERS, max(map(len, headers))))))
-    return [range(start, min(start + step, len(headers))) for start in range(0, len(headers), step)]
+def _mean_row(split_accuracies: list[np.ndarray], columns: int) -> tuple[np.ndarray, np.ndarray]:
+    means, spreads = np.full((2, columns), np.nan)
+    for column in range(columns):
+        cells = split_accuracies[column::columns]
+        means[column] = np.mean([rates.mean() for rates in cells])
+        if len(set(map(len, cells))) == 1 and len(cells[0]) > 1:  # rows with other splits cannot be paired
+            spreads[column] = np.mean(cells, axis=0).std(ddof=1)
+    return 100 * means, 100 * spreads
