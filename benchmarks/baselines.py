@@ -191,7 +191,7 @@ def races(scratch):
     }
     methods = {
         "lpp": (2, lambda: [UnitLength(), LPP(), KNN()], {"SciPy": partial(graph_peer, is_lpp=True)}),
-        "npe": (2, lambda: [UnitLength(), NPE(), KNN()], {"SciPy": partial(graph_peer, is_lpp=False)}),
+        "npe": (2, lambda: [UnitLength(), NPE(ridge=RIDGE), KNN()], {"SciPy": partial(graph_peer, is_lpp=False)}),
         "kernel_pca": (2, lambda: [UnitLength(), KernelPCA(40, gamma=2), KNN()], {"scikit-learn": kernel_peer}),
         "pca2d": (2, lambda: [PCA2D(), KNN()], {"NumPy": pca2d_peer}),
         "lbph": (4, lambda: [LBP(4), KNN(metric="chi_square")], {"OpenCV": lbph_peer}),

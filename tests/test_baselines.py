@@ -129,9 +129,9 @@ def test_src_has_the_residuals_of_scikit_learns_lasso(rows, penalty):
     np.testing.assert_allclose(SRC(penalty).fit(3 * x, y)(5 * test), -by_class(x, y, test, codes)[0], atol=0.02)
 
 
-@pytest.mark.parametrize("components", [3, 8, 60])
+@pytest.mark.parametrize("components", [3, 60, None])
 def test_src_names_faces_early_as_its_full_scores_do(small, components):
-    pca = torchface.PCA(components).fit(small.train)
+    pca = torchface.PCA(components).fit(small.train) if components else torch.as_tensor
     stage = SRC().fit(pca(small.train), small.labels)
     noisy = small.test + np.random.default_rng(0).normal(0, 150, (4, *small.test.shape))  # many are close calls
     probes = pca(noisy.reshape(-1, 28, 23))

@@ -21,8 +21,9 @@ SHRINKAGE = 0.02
 # A probe is done once a step moves its state by less than this length. Probes have unit length.
 TOLERANCE = 3e-4
 # The steps shrink steadily, so a class whose residual leads by this many times the last step's length keeps its lead.
-# A tenth of it is enough for pixels, but rows of a few numbers have many codes that are nearly as good, and drift long.
-SAFE_LEAD = 200
+SAFE_LEAD = 100
+# That does not hold for shorter rows than this. They have many codes that are nearly as good, and drift among those.
+MIN_WIDTH_FOR_LEAD = 100
 STEPS_BETWEEN_CHECKS, MAX_CHECKS = 10, 500
 
 
@@ -65,7 +66,7 @@ class SRC(ResidualClassifier):
             finished[unfinished] = state = admm.take_steps(before, ridge_codes, smooth, excess, 1)
             step = torch.linalg.vector_norm(state - before, dim=1)
             is_moving = step > TOLERANCE
-            if only_the_winner and len(self.classes) > 1:
+            if only_the_winner and len(self.classes) > 1 and probes.shape[1] >= MIN_WIDTH_FOR_LEAD:
                 best, second = self.residuals(probes[unfinished], state - excess(state)).topk(2, largest=False).values.T
                 is_moving &= second - best < SAFE_LEAD * step
             if not len(moving := is_moving.nonzero()[:, 0]):

@@ -1,7 +1,7 @@
 """The base of projections that keep the images that a graph links close together (Yan et al., 2007)."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
@@ -13,8 +13,6 @@ from torchface.ops.graphs import Graph, class_graph, neighbor_graph
 from torchface.settings import Count, NonNegative, checked
 from torchface.stages.inputs import training_labels, training_rows
 
-# The ridge of Cai's code, which is meant for rows of unit length.
-UNIT_RIDGE = 0.01
 # Without labels, there is no number of classes to go by.
 UNLABELLED_COMPONENTS = 50
 
@@ -24,6 +22,9 @@ class GraphEmbedding(Nested, Projection):
 
     A subclass makes the matrix A and the diagonal matrix D from the graph.
     """
+
+    # The default ridge, for rows whose mean squared length is 1.
+    unit_ridge: ClassVar[float]
 
     @checked
     def __init__(
@@ -50,7 +51,7 @@ class GraphEmbedding(Nested, Projection):
         rows = x.double()
         mean, centred = rows.mean(0), rows - rows.mean(0)
         numerator, degrees = self.problem(graph, rows, centred)
-        ridge = UNIT_RIDGE * float(rows.norm()) ** 2 / len(rows) if self.ridge is None else self.ridge
+        ridge = self.unit_ridge * float(rows.norm()) ** 2 / len(rows) if self.ridge is None else self.ridge
         wanted = self.components or usual_count
         values, directions = generalized_eigenpairs(centred, numerator, degrees, ridge * float(degrees.mean()), wanted)
         if not len(values):

@@ -22,6 +22,8 @@ class LPP(GraphEmbedding):
     After `fit` it has `mean` (D,), `basis` (components, D) with rows of unit length, and `eigenvalues`.
     """
 
+    unit_ridge = 0.01  # as in Cai's code
+
     def problem(self, graph: Graph, x: Tensor, centred: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         # The matrix of weights has to be symmetric, so it is H + Hᵀ. A link that both ends make has half in each.
         halves = cosine_weights(graph, x) / (1 + self._is_mutual(graph))

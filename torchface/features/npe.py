@@ -18,8 +18,13 @@ class NPE(GraphEmbedding):
     """Projects rows on the directions in which neighbours best rebuild each image: (N, D) -> (N, components).
 
     An image's neighbours are that person's other images. With `neighbors`, they are that many nearest ones instead,
-    and no labels are needed. The other settings, and what it has after `fit`, are those of `LPP`.
+    and no labels are needed. The other settings, and what it has after `fit`, are those of `LPP`, but the default
+    `ridge` is 0.00001 times the rows' mean squared length.
     """
+
+    # Under changing light, a person's images rebuild each other in the directions of the light too. Those vary most, so
+    # Cai's ridge of 0.01 makes them the leading ones, and Yale B's rate falls as the training images grow in number.
+    unit_ridge = 1e-5
 
     def problem(self, graph: Graph, x: Tensor, centred: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         weights = rebuilding_weights(graph, centred, REBUILDING_RIDGE)
