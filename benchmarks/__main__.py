@@ -19,6 +19,7 @@ SUITES = {
     "ablation": "the robust recipe with each part taken out",
     "strangers": "rejection, households, non-faces and enrolment",
     "deep": "the pretrained recipe on photos: naming, strangers, verify, cluster, tilted and small faces",
+    "library": "cluster again and find on 20,000 photos, and how new faces join named people",
     "groups": "false accepts for each age and ethnic group, beside OpenCV",
     "balance": "fits the axes that even those out, and rewrites the package's copy of them",
     "fused": "the pretrained and classical recipes joined, on cropped faces",

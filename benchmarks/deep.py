@@ -21,7 +21,7 @@ from benchmarks.opencv_peer import SAME_PERSON, OpenCVPeer
 from benchmarks.photos import backgrounds
 from benchmarks.protocols import BENCHMARK
 from torchface import FaceDataset, Recognizer, UserError
-from torchface.experiment.clustering import group_faces
+from torchface.library.grouping import group_faces
 
 NOBODY = -1
 

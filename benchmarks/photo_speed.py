@@ -21,7 +21,7 @@ from benchmarks.opencv_peer import OpenCVPeer
 from benchmarks.race import Race, run_races
 from torchface import Recognizer, SFaceEmbedder, identify_video
 from torchface.data.images.video import VideoWriter
-from torchface.experiment.clustering import link
+from torchface.library.grouping import link
 from torchface.ops.precision import cpu_precision
 
 

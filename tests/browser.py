@@ -30,6 +30,7 @@ PROBE = """<script>onload = () => {
         ({id}) => [id, all(`#${id} table`).filter(table => table.offsetWidth).map(table => table.innerText).join()])),
       scrolled: all('.scroll').filter(box => box.scrollWidth > box.clientWidth).map(box => box.closest('[id]').id),
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+      broken: all('img').filter(image => image.complete && !image.naturalWidth).length,
       bold: all('b').length,
       text: page.body.innerText};
   }

@@ -15,7 +15,7 @@ from torchface import FaceDataset, UserError
 from torchface.data.images import cache
 from torchface.data.images.preprocessor import Preprocessor
 from torchface.data.sets import names
-from torchface.data.sets.samples import natural_key
+from torchface.filenames import natural_key
 
 
 def listing(folder, files, **settings):

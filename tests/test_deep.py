@@ -119,7 +119,7 @@ def test_cluster_leads_from_a_library_to_a_model(weights, cli, photo, tmp_path):
     groups = {Path(row["file"]): row["group"] for row in read_csv("found/faces.csv")}
     assert groups.pop(loner) == "" and len({(truth[file], group) for file, group in groups.items()}) == 3
     assert list(read_csv("found/faces.csv")[0]) == ["file", "x", "y", "w", "h", "group", "quality"]
-    assert Path("found/index.html").read_text("utf-8").count("<img") == 9
+    assert Path("found/index.html").read_text("utf-8").count("<img") == 10
 
     for person, group in {truth[file]: group for file, group in groups.items()}.items():
         shutil.move(f"found/people/{group}", f"found/people/person {person}")

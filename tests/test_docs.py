@@ -2,10 +2,11 @@
 
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, write_people
+from tests.helpers import ROOT, read_csv, write_people
 from tests.test_photos import NAMES, scene
 from torchface import run_experiment, write_run
 from torchface.config import yaml_text
@@ -14,6 +15,8 @@ from torchface.config.paths import shipped_configs
 from torchface.config.registry import STAGES
 from torchface.config.schema import Config
 from torchface.data.images.video import VideoWriter
+from torchface.report import run_folder
+from torchface.report.run_folder import draw
 from torchface.stages.stage import parameter_names
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,9 +48,20 @@ WITH_EXAMPLES = [page for page in PAGES if page.name != "paper.md" and "```" in 
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-def test_the_examples_run(page, examples_folder, cli, request):
-    if page.name == "photos.md":
+def test_the_examples_run(page, examples_folder, cli, request, orl, monkeypatch):
+    if page.name == "python.md":
+        monkeypatch.setattr(run_folder, "draw", draw)  # it shows the figures themselves
+    if page.name in ("photos.md", "library.md"):
         request.getfixturevalue("weights")  # `verify` and `cluster` have no recipe to fall back on
+    if page.name == "library.md":  # the reader names two groups, and one photo shows both
+        both = scene((orl[NAMES["Ada"], 5], (30, 60)), (orl[NAMES["Bo"], 5], (190, 60)))
+        both.save("album/both.jpg")
+        cli("cluster", "album", "--out", "sorted")
+        for row in read_csv("sorted/faces.csv"):
+            if (name := Path(row["file"]).parent.name) in ("Ada", "Bo") and Path(
+                "sorted/people", row["group"]
+            ).exists():
+                Path("sorted/people", row["group"]).rename(Path("sorted/people", name))
     namespace = {}
     for code in blocks(page, "python"):
         exec(code, namespace)

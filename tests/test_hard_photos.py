@@ -10,9 +10,9 @@ from PIL import Image, ImageFilter
 
 from tests.helpers import metrics, read_csv
 from tests.test_photos import STRANGER, scene
-from torchface import NearestLook, Recognizer, SFaceEmbedder, identify_video
+from torchface import Library, NearestLook, Recognizer, SFaceEmbedder, identify_video
 from torchface.config.loading import load_config
-from torchface.experiment.clustering import cluster_photos, group_faces
+from torchface.library.grouping import group_faces
 from torchface.pretrained import balance
 
 pytestmark = pytest.mark.usefixtures("weights", "no_figures")
@@ -68,9 +68,10 @@ def test_blurred_faces_have_a_low_quality_and_form_no_groups(home, orl, tmp_path
     files = [tmp_path / f"{person}.png" for person in range(14, 40)]
     for file in files:
         photo(orl[int(file.stem), 0]).filter(ImageFilter.GaussianBlur(5)).save(file)
-    found = cluster_photos(home, files)
-    assert len(found.faces) > 10 and sum(face.group is not None for face in found.faces) <= 2
-    assert np.median([face.quality for face in found.faces]) < 0.8 < home.identify(photo(orl[0, 5]))[0].quality
+    found = Library(tmp_path / "sorted").update(*files)
+    assert found.faces > 10 and found.faces - found.alone <= 2
+    qualities = [float(row["quality"]) for row in read_csv(tmp_path / "sorted/faces.csv")]
+    assert np.median(qualities) < 0.8 < home.identify(photo(orl[0, 5]))[0].quality
 
 
 def test_quality_is_in_the_json_and_the_csv_file(home, cli, orl, tmp_path):

@@ -68,7 +68,7 @@ def status_of(words, monkeypatch):
 
 def test_every_command_that_writes_is_tried_here():
     writing = {words[0] for words in WORDS.values()}
-    assert writing == COMMANDS.keys() - {"enroll", "forget", "verify", "cache"}
+    assert writing == COMMANDS.keys() - {"enroll", "forget", "verify", "cache", "find", "tag"}  # see test_tags.py
 
 
 @pytest.mark.filterwarnings("ignore")

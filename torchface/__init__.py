@@ -23,6 +23,7 @@ _HOMES = {
     "LPP": "features.lpp",
     "LRC": "classifiers.lrc",
     "LandmarkAlign": "features.deep",
+    "Library": "library.library",
     "Light": "features.light",
     "Match": "calibration.decision",
     "Mirror": "features.mirror",

@@ -1,7 +1,10 @@
 """Users' text, kept as text wherever it is shown."""
 
 import html
+import os
 import re
+import shlex
+import subprocess
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import takewhile
@@ -90,3 +93,9 @@ def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], caption: st
     # The classes keep a notebook from setting names with dollar signs as mathematics.
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     return f'<div class="tex2jax_ignore mathjax_ignore">{table}{cell("p", caption)}</div>'
+
+
+def command_line(words: Sequence[object]) -> str:
+    """Quoted for this system's shell."""
+    texts = list(map(str, words))
+    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)

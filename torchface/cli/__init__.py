@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from torchface.cli import comparing, exporting, inspecting, matching, people, training
+from torchface.cli import comparing, exporting, inspecting, library, matching, people, training
 from torchface.cli.options import with_plugins
 from torchface.cli.terminal import reporting
 
@@ -21,7 +21,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "enroll": people.enroll,
     "forget": people.forget,
     "verify": matching.verify,
-    "cluster": matching.cluster,
+    "cluster": library.cluster,
+    "find": library.find,
+    "tag": library.tag,
     "export": exporting.export,
     "check": inspecting.check,
     "pca": inspecting.pca,

@@ -1,4 +1,4 @@
-"""`verify` and `cluster`: comparing faces with each other, which needs no names."""
+"""`verify`: comparing two faces with each other, which needs no names."""
 
 import json
 from pathlib import Path
@@ -6,18 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from torchface.cli.options import Device, Out, Overwrite
-from torchface.cli.terminal import command_line, say, tell
-from torchface.errors import UserError, counted
+from torchface.cli.options import AnyModel, Device
+from torchface.cli.terminal import say
 from torchface.text import exact_percent
 
 if TYPE_CHECKING:
     from torchface.detection.detector import Box
     from torchface.recognizer.model import Recognizer
-
-AnyModel = Annotated[
-    Path | None, Option(metavar="RUN", help="A run folder, or its model file. By default, the pretrained deep recipe.")
-]
 
 
 def _recognizer(model: Path | None, device: str) -> "Recognizer":
@@ -55,40 +50,3 @@ def verify(
         say(f"There are several faces, and the largest were compared: those {places(verdict.boxes)}.")
     if other:
         say(f"Another pair does match, with a score of {other.score:.3f}: the faces {places(other.boxes)}.")
-
-
-def cluster(
-    paths: Annotated[list[str], Argument(metavar="PATH...", help="Photos, or folders of them.")],
-    model: AnyModel = None,
-    out: Out = None,
-    overwrite: Overwrite = False,
-    device: Device = "auto",
-) -> None:
-    """Group the faces in unlabelled photos by person. No photo is moved or changed."""
-    from torchface.cli.paths import photos_in
-    from torchface.experiment.clustering import cluster_photos
-    from torchface.outputs.folders import OutputFolder
-    from torchface.report.cluster_folder import CROPS_FOLDER, write_clusters
-
-    files = photos_in(paths)
-    output = OutputFolder(out, "cluster", overwrite, files)
-    output.check()
-    found = cluster_photos(_recognizer(model, device), files)
-    for file, reason in found.unreadable.items():
-        tell(f"Cannot read {file}: {reason}.")
-    photos = counted(len(files) - len(found.unreadable), "readable photo")
-    if not found.faces:
-        raise UserError(f"No face was found in {photos}.")
-    with output.staged() as staging:
-        write_clusters(staging, found)
-    out = output.written
-    alone = sum(face.group is None for face in found.faces)
-    say(
-        f"{counted(len(found.faces), 'face')} in {photos}, of which {len(found.faceless):,} show none: "
-        f"{counted(found.group_count, 'group')}, and {alone:,} on their own.",
-        f"Contact sheets: {out / 'index.html'}",
-        f"Every face:     {out / 'faces.csv'}",
-    )
-    if found.group_count:
-        train = command_line(["torchface", "train", "--data", out / CROPS_FOLDER])
-        say(f"Rename the folders in {out / CROPS_FOLDER} after their people, and then run: {train}")

@@ -12,6 +12,9 @@ from torchface.errors import UserError
 
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|cuda:N", help="Where to compute.")]
 Model = Annotated[Path, Option(metavar="RUN", help="A run folder, or its model file.")]
+AnyModel = Annotated[
+    Path | None, Option(metavar="RUN", help="A run folder, or its model file. By default, the pretrained deep recipe.")
+]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. By default, a new folder under runs/.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what this command wrote in --out before.")]
 Plugins = Annotated[

@@ -7,8 +7,8 @@ from torchface.cli.terminal import tell
 from torchface.data.images.decoding import IMAGE_SUFFIXES, is_image
 from torchface.data.images.files import suffix, walk
 from torchface.data.images.video import VIDEO_SUFFIXES
-from torchface.data.sets.samples import natural_key
 from torchface.errors import UserError, some
+from torchface.filenames import natural_key
 
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 

@@ -8,6 +8,8 @@ from typer import Argument, Option
 from torchface.cli.options import Device, Model
 from torchface.cli.terminal import say
 from torchface.errors import UserError, counted, suggest
+from torchface.outputs.library_layout import INDEX
+from torchface.text import command_line
 
 if TYPE_CHECKING:
     from torchface.recognizer.model import Recognizer
@@ -45,8 +47,8 @@ def identify(
 
 def _known_as(recognizer: "Recognizer", name: str) -> Any:
     """The model's label for a typed name. A model fitted in Python may have numbers for labels."""
-    from torchface.data.images.files import clean_name
     from torchface.data.sets.names import respeller
+    from torchface.filenames import clean_name
 
     if not name.strip():
         raise UserError("NAME is empty.")
@@ -80,12 +82,25 @@ def enroll(
     )
 
 
-def forget(model: Model, name: Name) -> None:
-    """Remove a person's name and templates from a model."""
+def forget(
+    model: Annotated[
+        Path, Option("--library", "--model", metavar="RUN", help="A run folder, a model file, or a library.")
+    ],
+    name: Name,
+) -> None:
+    """Remove a person's name and templates from a model, or from a library that cluster keeps."""
+    from torchface.library.library import Library
     from torchface.model_file import storage
     from torchface.recognizer.model import Recognizer
     from torchface.stages.executor import learns_anything
 
+    if (model / INDEX).is_file():
+        Library(model).forget(name)
+        say(
+            f"Forgot {name}: the library no longer has their name, embeddings or crops.",
+            f"To take the names that tag wrote out of the sidecars, run: {command_line(['torchface', 'tag', model])}",
+        )
+        return
     with storage.editing(model) as path:
         recognizer = Recognizer.load(path, "cpu")
         label = _known_as(recognizer, name)

@@ -2,8 +2,6 @@
 
 import io
 import os
-import shlex
-import subprocess
 import sys
 import time
 import warnings
@@ -14,7 +12,7 @@ from typing import Any, NoReturn
 
 from torchface import progress
 from torchface.errors import Notes, UserError, note_sentence
-from torchface.text import printable
+from torchface.text import command_line, printable
 
 # Work that ends sooner than this shows no progress.
 PATIENCE_SECONDS = 0.7
@@ -42,12 +40,6 @@ def tell_notes(notes: Notes) -> None:
 def say_where_to_look(out: Path) -> None:
     say(f"Report:      {out / 'report.html'}", f"TensorBoard: {command_line(['tensorboard', '--logdir', out])}")
     say("             Open http://localhost:6006/?smoothing=0, as its default smoothing misdraws rates.")
-
-
-def command_line(words: Sequence[object]) -> str:
-    """Quoted for this system's shell."""
-    texts = list(map(str, words))
-    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
 
 
 class _Progress:

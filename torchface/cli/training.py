@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from torchface.cli.options import Device, Model, Out, Overwrite, Settings, SkipDamaged, overrides
-from torchface.cli.terminal import command_line, say, say_where_to_look, tell, tell_notes
+from torchface.cli.terminal import say, say_where_to_look, tell, tell_notes
 from torchface.errors import UserError, attempt, collecting_notes
+from torchface.text import command_line
 
 if TYPE_CHECKING:
     from torchface.experiment.result import Result

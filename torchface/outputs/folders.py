@@ -71,7 +71,7 @@ class OutputFolder:
     def staged(self) -> Iterator[Path]:
         """Gives a scratch folder, whose files move into this folder if the block succeeds."""
         self.check()
-        out = self.path = self.path or _new_folder(self.name or self.command)
+        out = self.path = self.path or new_folder(self.name or self.command)
         out.mkdir(parents=True, exist_ok=True)
         # Not `mkdtemp`, whose owner-only permissions the files would keep on Windows.
         (staging := out / f"{STAGING_PREFIX}{secrets.token_hex(4)}").mkdir()
@@ -127,7 +127,7 @@ def _is_taken(out: Path, name: str) -> bool:
     return os.path.lexists(out / name) or any(os.path.lexists(path) and not path.is_dir() for path in folders)
 
 
-def _new_folder(name: str) -> Path:
+def new_folder(name: str) -> Path:
     stem = f"{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-') or 'run'}-{datetime.now():%Y%m%d-%H%M%S}"
     DEFAULT_PARENT.mkdir(exist_ok=True)
     number = 1

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from torchface.data.sets.dataset import FaceDataset
-from torchface.data.sets.samples import natural_key
 from torchface.errors import UserError, some
+from torchface.filenames import natural_key
 from torchface.stages.inputs import as_tensor
 
 Label = str | int | float

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -31,7 +32,8 @@ class ColumnRuns(NamedTuple):
         return cls(runs(PAPER_LETTERS, 28, cell_letters), runs(PHONE_LETTERS, 14, len("± 10.0")))
 
 
-def write_html(path: Path, template: str, **values: Any) -> None:
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -45,4 +47,8 @@ def write_html(path: Path, template: str, **values: Any) -> None:
         "text": printable,
         "base64": lambda data: base64.b64encode(data).decode(),
     }
-    path.write_text(environment.get_template(template).render(values), encoding="utf-8", errors="backslashreplace")
+    return environment
+
+
+def write_html(path: Path, template: str, **values: Any) -> None:
+    path.write_text(_environment().get_template(template).render(values), encoding="utf-8", errors="backslashreplace")

@@ -192,6 +192,11 @@ def _orientation(image: Image.Image) -> int:
     return 1
 
 
+def stored_orientation(image: Image.Image) -> int:
+    """The EXIF orientation of the pixels as the file holds them. Ask before decoding, which can turn them."""
+    return image.info.get("original_orientation") or _orientation(image)  # HEIC's reader has turned them already
+
+
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Height and width once upright. Pillow gives a TIFF's size that way already."""
     turned = image.format != "TIFF" and _orientation(image) in _TURNED

@@ -2,21 +2,14 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
 from torchface.data.images.decoding import IMAGE_SUFFIXES, is_image
-from torchface.data.sets.samples import natural_key
+from torchface.filenames import clean_name, is_hidden, natural_key
+from torchface.outputs import library_layout
 from torchface.outputs.manifest import MANIFEST, Manifest
 
-# What operating systems and network drives (Synology, QNAP and others) keep among the user's files.
-_SYSTEM_NAMES = {
-    *("thumbs.db", "desktop.ini", "$recycle.bin", "recycler", "system volume information"),
-    *("__macosx", "icon\r", "network trash folder", "temporary items", "lost+found", "__pycache__"),
-    *("@eadir", "#recycle", "#snapshot", "@sharesnap", "@tmp", "@synoresource", "~snapshot"),
-    *("@recycle", "@recently-snapshot", "@__thumb", "@transcode", "#snapshots", "@snapshots"),
-}
 _NOTES = ("readme", "license", "licence")
 # Yale B's pictures of the unlit room.
 _NO_FACE = re.compile(r"[-_]ambient\.\w+$", re.IGNORECASE)
@@ -32,15 +25,22 @@ def walk(folder: str | Path, _inside: frozenset[str] = frozenset()) -> Iterator[
         return
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: natural_key(entry.name))
-    own = Manifest.read(folder).files if _inside and any(entry.name == MANIFEST for entry in entries) else ()
+    own = _written_in(folder, {entry.name for entry in entries}) if _inside else set()
     for entry in entries:
-        if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES or entry.name in own:
+        if is_hidden(entry.name) or entry.name in own:
             continue
         if entry.is_dir():
             paths = (f"{entry.name}/{path}" for path in walk(entry.path, _inside | {real}))
             yield from (path for path in paths if path not in own)
         elif entry.is_file() or entry.is_symlink():
             yield entry.name
+
+
+def _written_in(folder: str | Path, names: set[str]) -> set[str]:
+    """The paths that torchface wrote. A library's crops are moved and renamed, so their folders count as a whole."""
+    manifest = Manifest.read(folder) if MANIFEST in names else Manifest(None, {})
+    is_library = manifest.command == "cluster" or library_layout.INDEX in names
+    return {*manifest.files, *(library_layout.CONTENTS if is_library else ())}
 
 
 def suffix(path: str) -> str:
@@ -52,11 +52,6 @@ def stem(path: str) -> str:
     """The file's name without an image suffix; `subject01.happy` has none."""
     name = path.rpartition("/")[2]
     return clean_name(name.rpartition(".")[0] if suffix(name) in IMAGE_SUFFIXES else name)
-
-
-def clean_name(name: str) -> str:
-    """One spelling for an accent, whichever system saved it, and none of the bytes that text cannot hold."""
-    return name if name.isascii() else unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode())
 
 
 def find_images(folder: Path) -> tuple[list[str], list[str]]:

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from torchface.data.images.decoding import DamagedImageError, to_8_bits
-from torchface.data.images.files import clean_name
 from torchface.data.sets.samples import Sample, Side, Source, positions
 from torchface.data.sets.settings import DataSettings, typed_path
 from torchface.data.sets.sides import SIDES, side_named, split_note
 from torchface.data.variables import choose_variable, is_matlab, is_numeric, is_vector, read_variables
 from torchface.errors import UserError, some
+from torchface.filenames import clean_name
 
 Variables = dict[str, np.ndarray]
 

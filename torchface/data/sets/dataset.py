@@ -17,11 +17,12 @@ from torchface.data.sets.arrays import open_arrays
 from torchface.data.sets.demo import open_demo
 from torchface.data.sets.folders import open_folder
 from torchface.data.sets.lists import LIST_SUFFIXES, open_list
-from torchface.data.sets.samples import Content, Source, natural_key
+from torchface.data.sets.samples import Content, Source
 from torchface.data.sets.selection import select
 from torchface.data.sets.settings import DEMO, DataSettings, typed_path
 from torchface.data.variables import ARRAY_SUFFIXES
 from torchface.errors import UserError
+from torchface.filenames import natural_key
 
 # The settings of the `image` section that need no detector.
 IMAGE_KEYWORDS = {"size", "pixels", "color", "box"}

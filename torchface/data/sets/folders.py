@@ -7,10 +7,12 @@ from pathlib import Path
 from torchface.data.images.files import find_images, stem
 from torchface.data.sets.image_files import ImageFile, names_under, source_of
 from torchface.data.sets.levels import Placed, class_folders, place
-from torchface.data.sets.names import Name, guess_names, match_names, parse_name, spelling_key
+from torchface.data.sets.names import Name, guess_names, match_names, parse_name
 from torchface.data.sets.samples import Source
 from torchface.data.sets.settings import DataSettings
 from torchface.errors import UserError, some
+from torchface.filenames import natural_key, spelling_key
+from torchface.outputs.library_layout import is_crop, is_unnamed
 from torchface.text import shared_start
 
 
@@ -21,6 +23,10 @@ def open_folder(folder: Path, settings: DataSettings) -> Source:
         hint = f" It holds {some(others, 3)}; give an array or a list by its own path, and unpack archives."
         raise UserError(f"There are no images in {folder}.{hint if others else ''}")
 
+    unnamed: set[str] = set()
+    if 2 * sum(map(is_crop, paths)) > len(paths):  # the `people` folder of a library
+        paths, unnamed = _without_unnamed_groups(paths)
+        settings = settings.model_copy(update={"labels": "folders"}) if unnamed else settings
     files = _unwrapped(place(paths, settings), folder, settings)
     if any(file.folders for file in files) and settings.labels != "names" and not _pattern_gives_labels(settings):
         files = _in_class_folders(files, folder, settings)
@@ -30,7 +36,21 @@ def open_folder(folder: Path, settings: DataSettings) -> Source:
     else:
         names = _by_name([stem(file.path) for file in files], settings)
     images = [ImageFile(file.path, name, file.side) for file, name in zip(files, names, strict=True)]
-    return source_of(folder, images, [*others, *set(paths) - {file.path for file in files}])
+    source = source_of(folder, images, [*others, *set(paths) - {file.path for file in files}])
+    if unnamed:
+        source.notes["The groups that have no name yet are left out"] = sorted(unnamed, key=natural_key)
+    return source
+
+
+def _without_unnamed_groups(paths: list[str]) -> tuple[list[str], set[str]]:
+    """The paths to keep, and the groups that are left out once any group has a name.
+
+    An unnamed group is often more of a named person, and would take that person's faces.
+    """
+    named = [path for path in paths if not is_unnamed(path.partition("/")[0])]
+    if not any("/" in path for path in named):
+        return paths, set()
+    return named, set(filter(is_unnamed, (path.partition("/")[0] for path in paths)))
 
 
 def _pattern_gives_labels(settings: DataSettings) -> bool:

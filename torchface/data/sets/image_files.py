@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from torchface.data.images.decoding import PageReader, page_frames, read_file
 from torchface.data.images.files import stem
-from torchface.data.sets.names import Name, is_numbered, last_number, match_names, parse_name, spelling_key
-from torchface.data.sets.samples import Content, Sample, Side, Source, natural_key, positions
+from torchface.data.sets.names import Name, is_numbered, last_number, match_names, parse_name
+from torchface.data.sets.samples import Content, Sample, Side, Source, positions
 from torchface.data.sets.settings import DataSettings
 from torchface.data.sets.sides import split_note
+from torchface.filenames import natural_key, spelling_key
 
 # Opening every TIFF to count its pages would slow all sets down, so this many are asked first.
 TIFFS_ASKED = 16

@@ -5,13 +5,14 @@ from collections import Counter, defaultdict
 from functools import cache
 from typing import NamedTuple
 
-from torchface.data.images.files import clean_name, stem
-from torchface.data.sets.names import holds_date, name_readings, parse_name, spelling_key
+from torchface.data.images.files import stem
+from torchface.data.sets.names import holds_date, name_readings, parse_name
 from torchface.data.sets.questions import UNLABELLED_HINT, which_reading
 from torchface.data.sets.samples import Side
 from torchface.data.sets.settings import DataSettings
 from torchface.data.sets.sides import held_out, side_named
 from torchface.errors import UserError, some, suggest
+from torchface.filenames import clean_name, spelling_key
 
 Folders = tuple[str, ...]
 

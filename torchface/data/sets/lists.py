@@ -7,15 +7,16 @@ from functools import cache
 from pathlib import Path
 
 from torchface.data.images.decoding import IMAGE_SUFFIXES
-from torchface.data.images.files import clean_name, suffix
+from torchface.data.images.files import suffix
 from torchface.data.sets.image_files import ImageFile, names_under, source_of
 from torchface.data.sets.questions import which_reading
-from torchface.data.sets.samples import Side, Source, natural_key
+from torchface.data.sets.samples import Side, Source
 from torchface.data.sets.settings import DataSettings
 from torchface.data.sets.sides import side_named
 from torchface.data.tables.rows import Row, read_rows
 from torchface.data.variables import LABEL_NAMES
 from torchface.errors import UserError, notify, some, suggest
+from torchface.filenames import clean_name, natural_key
 from torchface.text import shared_start
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", ".ext", "")

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from torchface.data.images.files import clean_name
 from torchface.data.sets.questions import UNLABELLED_HINT, Readings, which_reading
 from torchface.errors import UserError, some
+from torchface.filenames import spelling_key
 from torchface.text import shared_start
 
 _NUMBERED = re.compile(r"(.*[^-_ .(])[-_ .]+\(?([0-9]{1,18})\)?")  # AR001-1, m-001-01, Name_0001, Ada (2)
@@ -38,11 +38,6 @@ class Name(NamedTuple):
     person: str
     number: int | None = None
     label: str | None = None
-
-
-def spelling_key(name: str) -> str:
-    """The same for spellings that differ only in case, in spaces, or in how an accent is stored."""
-    return " ".join(clean_name(name).casefold().replace("_", " ").split())
 
 
 def respeller(known: Collection[str]) -> Callable[[str], str]:

@@ -1,6 +1,5 @@
 """What every data source gives: a list of samples, and a way to get at each one's picture."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,8 +12,6 @@ from torchface.errors import Notes
 # The bytes of an image file, or its pixels as (H, W) or (H, W, 3) uint8.
 Content = bytes | np.ndarray
 Side = Literal["train", "validation", "test"]
-
-_DIGITS = re.compile(r"[0-9]+")
 
 
 class Sample(NamedTuple):
@@ -33,11 +30,6 @@ class Source:
     # Files that were found and are not part of the set.
     ignored: list[str] = field(default_factory=list)
     notes: Notes = field(default_factory=dict)  # what was understood or left out
-
-
-def natural_key(name: str) -> tuple[str, str]:
-    """Sorts s2 before s10, whatever the case."""
-    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name.casefold()), name
 
 
 def positions(owners: Sequence[str]) -> list[int]:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from torchface.data.images.files import clean_name
-from torchface.data.sets.samples import Sample, natural_key
+from torchface.data.sets.samples import Sample
 from torchface.data.sets.settings import typed_path
 from torchface.data.tables.rows import read_lines
 from torchface.data.variables import is_numeric, read_variables
 from torchface.errors import UserError
+from torchface.filenames import clean_name, natural_key
 
 Sides = tuple[np.ndarray, np.ndarray]
 

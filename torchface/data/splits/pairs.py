@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from torchface.data.images.files import stem
-from torchface.data.sets.names import spelling_key
 from torchface.data.sets.samples import Sample
 from torchface.data.tables.rows import read_lines
 from torchface.errors import UserError, counted, notify, some
+from torchface.filenames import spelling_key
 
 # After a # comes a place in an array or a file of pages, which is no part of a name.
 _LAST_NUMBER = re.compile(r"(?<![#0-9])[0-9]+$")

@@ -1,82 +1,30 @@
-"""Grouping the faces in unlabelled photos by person."""
+"""Grouping faces by person, from their embeddings alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import combinations, compress, zip_longest
-from pathlib import Path
-from typing import NamedTuple
+from itertools import combinations
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchface.data.images.decoding import DamagedImageError
-from torchface.detection.detector import Box
-from torchface.errors import UserError
 from torchface.ops.linkage import average_linkage
-from torchface.progress import track
+from torchface.ops.products import class_means, inner
 from torchface.recognizer.pipeline import Pipeline
-from torchface.recognizer.second_opinion import confirming_stages, confirming_threshold
-from torchface.stages.quality import collecting_quality
+from torchface.recognizer.second_opinion import confirming_threshold
 
-PHOTOS_AT_ONCE = 64
 # The share of strangers' pairs that are close enough to merge. Two groups of one person are easier to put together by
 # hand than two people are to take apart, so it is far stricter than for `verify`.
 FALSE_MERGE_RATE = 2e-5
 # Two faces in one photo are nearly always two people, so their sides of a group must match at this far lower rate.
 SAME_PHOTO_RATE = 1e-11
+GROUPS_AT_ONCE = 1024
 
 
-class LibraryFace(NamedTuple):
-    file: Path
-    box: Box | None
-    quality: float | None
-    group: int | None = None  # from 1, the largest first; None for a face on its own
-
-
-@dataclass
-class Clustering:
-    faces: list[LibraryFace] = field(default_factory=list)
-    unreadable: dict[Path, str] = field(default_factory=dict)
-    faceless: list[Path] = field(default_factory=list)
-
-    @property
-    def group_count(self) -> int:
-        return max((face.group or 0 for face in self.faces), default=0)
-
-
-def cluster_photos(model: Pipeline, files: Sequence[Path]) -> Clustering:
-    """Reads the files, and changes none. One that cannot be read is listed, and does not stop the others."""
-    model.pair_threshold(FALSE_MERGE_RATE)  # a model that has none is refused before the work
-    if model.classifier.metric in ("manhattan", "chi_square"):
-        raise UserError(
-            "Faces cannot be grouped by Manhattan or chi-square distance. Use another model, or leave --model out."
-        )
-    found, embeddings, confirmations = Clustering(), [], []
-    confirming = confirming_stages(model.features)
-    for start in track(range(0, len(files), PHOTOS_AT_ONCE), f"Finding faces, {PHOTOS_AT_ONCE} photos at a time"):
-        batch, crops = files[start : start + PHOTOS_AT_ONCE], []
-        for file, faces in zip(batch, model.preprocessor(batch), strict=True):
-            if isinstance(faces, DamagedImageError):
-                found.unreadable[file] = str(faces)
-            else:
-                crops += [(file, face) for face in faces]
-        if crops:
-            with collecting_quality() as qualities:
-                embedded, are_faces = model.embed_faces([face for _, face in crops])
-            embeddings.append(embedded[are_faces])
-            if confirming:
-                confirmations.append(confirming(model.stacked([face for _, face in crops]))[are_faces])
-            kept = compress(zip_longest(crops, qualities), are_faces.tolist())
-            found.faces += [LibraryFace(file, face.box, quality) for (file, face), quality in kept]
-    accounted = {face.file for face in found.faces} | set(found.unreadable)
-    found.faceless = [file for file in files if file not in accounted]
-    if found.faces:
-        photos = np.unique([str(face.file) for face in found.faces], return_inverse=True)[1]
-        groups = group_faces(model, torch.cat(embeddings), photos, torch.cat(confirmations) if confirming else None)
-        found.faces = [face._replace(group=group or None) for face, group in zip(found.faces, groups, strict=True)]
-    return found
+def as_embeddings(stored: Sequence[bytes], device: torch.device) -> Tensor:
+    """(N, D) embeddings from the bytes that the index holds."""
+    return torch.from_numpy(np.frombuffer(b"".join(stored), "<f4").astype(np.float32)).view(len(stored), -1).to(device)
 
 
 def group_faces(
@@ -97,10 +45,43 @@ def group_faces(
 
 def link(embeddings: Tensor, threshold: float, metric: str) -> np.ndarray:
     """Each (N, D) embedding's cluster. Two clusters merge while their faces' mean score reaches the threshold."""
-    if metric == "euclidean":
-        return average_linkage(embeddings, min(threshold, 0) ** 2).cpu().numpy()
     rows = F.normalize(embeddings) if metric == "cosine" else embeddings
-    return average_linkage(rows, 2 - 2 * threshold, by_dot_product=True).cpu().numpy()
+    return average_linkage(rows, squared_distance(threshold, metric), metric != "euclidean").cpu().numpy()
+
+
+def squared_distance(score: float, metric: str) -> float:
+    """The squared distance that a score stands for. For a cosine or a dot product, it is that between unit vectors."""
+    return min(score, 0) ** 2 if metric == "euclidean" else 2 - 2 * score
+
+
+class GroupMeans(NamedTuple):
+    """All that it takes to know the mean squared distance between the faces of two groups."""
+
+    means: Tensor  # (groups, D)
+    squares: Tensor  # (groups,): the mean squared length
+
+    @classmethod
+    def of(cls, embeddings: Tensor, groups: Sequence[Sequence[int]], metric: str) -> Self:
+        """Each group is a list of rows of `embeddings`."""
+        rows = embeddings[torch.tensor([row for group in groups for row in group], dtype=torch.int64)]
+        rows = F.normalize(rows) if metric == "cosine" else rows
+        squares = rows.square().sum(1, keepdim=True) if metric == "euclidean" else torch.ones_like(rows[:, :1])
+        labels = torch.from_numpy(np.arange(len(groups)).repeat(list(map(len, groups)))).to(rows.device)
+        means = class_means(torch.cat([rows, squares], dim=1), labels, len(groups))
+        return cls(means[:, :-1].contiguous(), means[:, -1])
+
+    def nearest(self, others: "GroupMeans", skip_itself: bool = False) -> tuple[list[float], list[int]]:
+        """For each of these groups, its mean squared distance to the nearest of the others, and which that is."""
+        distances, places = [], []
+        for start in range(0, len(self.means), GROUPS_AT_ONCE):
+            part = slice(start, start + GROUPS_AT_ONCE)
+            apart = self.squares[part, None] + others.squares - 2 * inner(self.means[part], others.means)
+            if skip_itself:
+                apart.diagonal(start).fill_(torch.inf)
+            least, place = apart.min(1)
+            distances += least.tolist()
+            places += place.tolist()
+        return distances, places
 
 
 def _part_look_alikes(model: Pipeline, embeddings: Tensor, photos: np.ndarray, clusters: np.ndarray) -> None:

@@ -1,0 +1,33 @@
+"""Ordering, comparing and passing over the names of files and folders."""
+
+import re
+import unicodedata
+
+# What operating systems and network drives (Synology, QNAP and others) keep among the user's files.
+_SYSTEM_NAMES = {
+    *("thumbs.db", "desktop.ini", "$recycle.bin", "recycler", "system volume information"),
+    *("__macosx", "icon\r", "network trash folder", "temporary items", "lost+found", "__pycache__"),
+    *("@eadir", "#recycle", "#snapshot", "@sharesnap", "@tmp", "@synoresource", "~snapshot"),
+    *("@recycle", "@recently-snapshot", "@__thumb", "@transcode", "#snapshots", "@snapshots"),
+}
+_DIGITS = re.compile(r"[0-9]+")
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is a system's own, and none of the user's."""
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def natural_key(name: str) -> tuple[str, str]:
+    """Sorts s2 before s10, whatever the case."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name.casefold()), name
+
+
+def clean_name(name: str) -> str:
+    """One spelling for an accent, whichever system saved it, and none of the bytes that text cannot hold."""
+    return name if name.isascii() else unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode())
+
+
+def spelling_key(name: str) -> str:
+    """The same for spellings that differ only in case, in spaces, or in how an accent is stored."""
+    return " ".join(clean_name(name).casefold().replace("_", " ").split())
