@@ -2,17 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEVICE ?= cuda
 
-.PHONY: demo test gpu
+.PHONY: demo test lint docs gpu
 
 demo: .venv/.demo
 	$(BIN)/python train.py --config configs/orl_pca_bp.yaml
 
-test: .venv/.dev
+test: lint
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+# Every warning, such as that of a broken link, is an error.
+docs: .venv/.docs
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env docs build/docs
+	@echo "Open build/docs/index.html"
 
 gpu: .venv/.dev
 	$(BIN)/python -m benchmarks gpu --device $(DEVICE)

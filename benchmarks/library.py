@@ -86,8 +86,8 @@ def large(photos, scratch, device):
     cluster = ["-m", "torchface", "cluster", album, "--out", library, "--device", device]
     row(f"`cluster` on {PHOTOS:,} new photos", duration(timed(lambda: python(*cluster), at_least=1)[0]), "")
     name = min(name_largest_groups(library, 40))
-    shutil.copytree(photos[0].parent, album / "new")
-    row("Again, with 40 groups named and a few new photos", duration(timed(lambda: python(*cluster), 0, 1)[0]), "")
+    added = len(list(shutil.copytree(photos[0].parent, album / "new").iterdir()))
+    row(f"Again, with 40 groups named and {added:,} new photos", duration(timed(lambda: python(*cluster), 0, 1)[0]), "")
     imports = timed(lambda: python("-c", "import torchface.cli, torchface.library.updating"))[0]
     again = timed(lambda: python(*cluster))[0] - imports
     row("Again, unchanged, beyond the imports", duration(again), verdict("5 s", again <= 5))

@@ -249,7 +249,7 @@ def whole_run(device, scratch):
 
     def check(*_):
         assert all((out / name).exists() for name in ("model.safetensors", "report.html"))
-        return f"{len(list((out / 'figures').iterdir()))} figures"
+        return f"{len(list(out.glob('figures/*.png')))} figures"
 
     command = "train.py", "--config", "ar_pca_knn", "--data", data, "--device", device, "--out", out, "--overwrite"
     return Race(lambda: python(*command), {"import torch": lambda: python("-c", "import torch")}, check)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import torchface
 from tests.helpers import ROOT, read_csv, write_people
 from tests.test_photos import NAMES, scene
 from torchface import run_experiment, write_run
@@ -17,9 +18,8 @@ from torchface.config.schema import Config
 from torchface.data.images.video import VideoWriter
 from torchface.report import run_folder
 from torchface.report.run_folder import draw
-from torchface.stages.stage import parameter_names
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -88,7 +88,8 @@ def test_every_setting_stage_and_config_is_documented():
     keys = [f"{name}.{key}" for name, section in sections.items() if isinstance(section, dict) for key in section]
     assert [key for key in [*keys, *Config.model_fields] if f"`{key}" not in reference] == []
     for kind, stage in STAGES.items():
-        (row,) = re.findall(rf"^\| `{kind}` \|.*", reference, re.MULTILINE)
-        assert [name for name in parameter_names(stage.__init__) if f"`{name}`" not in row] == []
+        assert f"| `{kind}` | `{stage.__name__}` |" in reference  # test_examples.py checks the class's own settings
+    listed = re.findall(r"auto\w+:: (\w+)", (ROOT / "docs/reference.md").read_text("utf-8"))
+    assert sorted(listed) == sorted(torchface.__all__)
     methods = (ROOT / "docs/methods.md").read_text("utf-8")
     assert [name for name in shipped_configs() if f"`{name}" not in methods] == []

@@ -91,7 +91,7 @@ def test_among_groups_nobody_is_a_stranger(orl):
 @pytest.mark.parametrize("rate", [0.001, 0.01, 0.1])
 def test_the_threshold_of_a_normal_law(rate):
     scores = 3 + 2 * torch.randn(200_000, generator=torch.Generator().manual_seed(0))
-    tail = ImpostorTail.fitted("held out", scores.numpy(), own=100, gallery=10, impostors=200_000)
+    tail = ImpostorTail.fitted("held out", scores.numpy(), genuine=100, gallery=10, impostors=200_000)
     assert (scores > tail.threshold(rate, 10)).float().mean() == pytest.approx(rate, rel=0.2)
     assert tail.threshold(rate, 100) > tail.threshold(rate, 10)
 
@@ -100,5 +100,7 @@ def test_a_threshold_from_thirty_people_keeps_its_rate_nineteen_times_in_twenty(
     """Each person has ten images that score much alike. Without the bound, the rate is kept about half of the time."""
     rng = np.random.default_rng(0)
     samples = 0.6 * rng.normal(size=(400, 30, 1)) + 0.8 * rng.normal(size=(400, 30, 10))
-    tails = [ImpostorTail.fitted("held out", scores.ravel(), own=100, gallery=1, impostors=30) for scores in samples]
+    tails = [
+        ImpostorTail.fitted("held out", scores.ravel(), genuine=100, gallery=1, impostors=30) for scores in samples
+    ]
     assert np.mean([tail.threshold(0.01) >= 2.326 for tail in tails]) >= 0.95

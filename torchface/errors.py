@@ -15,7 +15,19 @@ _notes: ContextVar[Notes | None] = ContextVar("notes", default=None)
 
 
 class UserError(ValueError):
-    """A mistake in a file, setting or argument. The message names the cause and the remedy."""
+    """A mistake in a file, a setting or an argument. The message names the cause and the remedy.
+
+    It is a ValueError.
+
+    Examples
+    --------
+    >>> from torchface import PCA, UserError
+    >>> try:
+    ...     PCA(components=5).fit([[1.0, 2.0], [3.0, 5.0], [4.0, 4.0]])
+    ... except UserError as error:
+    ...     print(error)
+    components is 5, but the training data has rank 2. Lower it to 2 or less.
+    """
 
 
 class TooLargeError(UserError):

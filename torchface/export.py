@@ -27,11 +27,26 @@ MAX_BYTES = 2_000_000_000  # what one ONNX file can hold
 
 
 def export_onnx(model: Pipeline, path: str | Path, overwrite: bool = False) -> None:
-    """Writes a fitted `Recognizer` to an .onnx file. If that fails, a file that was there is left whole.
+    """Writes a fitted Recognizer as an ONNX file. If that fails, a file that was there is left whole.
 
-    The graph takes `faces`, (N, C, H, W) float32 in 0-1 at the model's size, and gives (N, names) `scores`. Its
-    metadata has `names`, `threshold`, each name's own in `thresholds`, and `margin`, all as JSON. An earlier export is
-    replaced, with or without `overwrite`, and any other file is refused.
+    The graph takes `faces`, which are (N, C, H, W) float32 in 0-1 at the model's size, and gives (N, names) `scores`.
+    Its metadata has the `names`, the `threshold`, each name's own threshold in `thresholds`, and the `margin`, all as
+    JSON.
+
+    Parameters
+    ----------
+    model : Recognizer
+        The model.
+    path : str or Path
+        The file. An earlier export is replaced, and any other file is refused.
+    overwrite : bool, default False
+        It makes no difference.
+
+    Examples
+    --------
+    >>> from torchface import export_onnx, run_experiment
+    >>> result = run_experiment({"data": {"path": "demo", "people": 5}, "split": {"test": "9-10"}, "reject": None})
+    >>> export_onnx(result.model, "model.onnx")
     """
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise MissingExtraError('Export needs the export extra: pip install ".[export]", or pip install onnxscript')

@@ -43,7 +43,29 @@ class _Memory:
 
 
 def identify_video(model: Recognizer, source: str | Path | int | Iterable[Any]) -> Iterator[list[Match]]:
-    """Each frame's matches, with the frame's number as their `image`. `source` is a file, a camera, or frames."""
+    """Names the faces in a video, one frame at a time. Faces are followed between frames, so their names stay steady.
+
+    Parameters
+    ----------
+    model : Recognizer
+        A fitted model.
+    source : str, Path, int or iterable
+        A video file, a camera's index, or the frames themselves.
+
+    Returns
+    -------
+    iterator of lists of Match
+        Each frame's matches, with the frame's number as their `image`.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, Recognizer, identify_video
+    >>> images = FaceDataset("demo", people=12, size=(56, 46)).load()
+    >>> names = [f"s{1 + number // 10}" for number in range(120)]
+    >>> model = Recognizer.from_config("eigenfaces").fit(images[::2], names[::2])
+    >>> [match.name for frame in identify_video(model, [images[0]] * 3) for match in frame]
+    ['s1', 's1', 's1']
+    """
     model.require_fitted()
     frames = VideoReader(source) if isinstance(source, str | Path | int) else source
     return (matches for _, matches in follow(model, frames))

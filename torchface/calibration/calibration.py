@@ -36,7 +36,7 @@ class Allowance(Section):
 
 
 class CalibrationState(Section):
-    """Each tail gives a threshold, and the highest holds."""
+    """What calibration has learned. Each tail gives a threshold, and the highest of them is used."""
 
     tails: list[ImpostorTail] = Field(default_factory=list)
     pair_tails: list[ImpostorTail] = Field(default_factory=list)  # for two faces, apart from the gallery
@@ -46,7 +46,10 @@ class CalibrationState(Section):
 
 
 class Calibration(nn.Module):
-    """With `settings` None, every face is named. Where the classes are not `people`, nobody is a stranger."""
+    """Decides whether a face's best score is high enough for a name.
+
+    With `settings` None, every face is named. If the classes are groups and not `people`, nobody is a stranger.
+    """
 
     def __init__(self, settings: RejectSettings | None, people: bool, detector: Detector | None) -> None:
         super().__init__()
@@ -84,8 +87,10 @@ class Calibration(nn.Module):
         if not self.settings:
             return -math.inf
         rate = rate or self.settings.false_accept_rate
-        own = self.state.allowances[column].tails if column in self.state.allowances else []
-        bounds = [tail.threshold(rate, people) for tail in self.state.tails] + [tail.threshold(rate) for tail in own]
+        newcomers_tails = self.state.allowances[column].tails if column in self.state.allowances else []
+        bounds = [tail.threshold(rate, people) for tail in self.state.tails] + [
+            tail.threshold(rate) for tail in newcomers_tails
+        ]
         return max(bounds, default=-math.inf)
 
     @property
@@ -126,13 +131,14 @@ class Calibration(nn.Module):
         sample, people = data.thinned(SAMPLE), len(names)
         faces = collect(sample.x)
         if self.needs_gate:
-            # In a group, each face is taken for another person's.
+            # The check needs to know how many people it has seen. Where the classes are groups, each face counts as a
+            # different person.
             self.gate.fit(faces, data.labels if self.people else range(len(data)))
         if not self.people:
             return
 
-        own = collect(executor.transform(Chain([*features, classifier]), sample).x).amax(1).cpu().numpy()
-        typical = float(np.median(own))
+        genuine = collect(executor.transform(Chain([*features, classifier]), sample).x).amax(1).cpu().numpy()
+        typical = float(np.median(genuine))
         sources = self.sources(features, classifier, people, prior)
         tails, pair_tails = held_out_tails(features, classifier, data, names, typical, sources, prior.beyond_doubt)
         tails += synthetic_tails(features, classifier, faces, typical, sources.made_up)
@@ -145,7 +151,7 @@ class Calibration(nn.Module):
             lenient_gate=bool(prior.tails),
         )
 
-        if (refused := float(np.mean(own < self.threshold(people)))) > USUAL_REFUSALS:
+        if (refused := float(np.mean(genuine < self.threshold(people)))) > USUAL_REFUSALS:
             notify(
                 f"This recipe cannot tell these people from strangers well: to keep strangers out, identify refuses "
                 f"{refused:.0%} of the training photos themselves. Use a stronger config or more people, or name "
@@ -170,7 +176,7 @@ class Calibration(nn.Module):
     def remove(self, column: int) -> None:
         """Undoes `admit`. Later columns move up."""
         kept = self.state.allowances.items()
-        self.state.allowances = {other - (other > column): own for other, own in kept if other != column}
+        self.state.allowances = {other - (other > column): allowance for other, allowance in kept if other != column}
 
 
 def _given_tails(settings: RejectSettings, people: int, typical: float) -> list[ImpostorTail]:

@@ -9,13 +9,18 @@ Pair = tuple[int, int]  # two columns, the lower first
 
 # In clean sets, no image's score for another person was more than six deviations above the usual one.
 OUTLIER = 7
-# Weak features have no such outliers. There, two names are one person if each one's images choose the other with this
-# share of a genuine match's score and lead. The closest look-alikes reached about a half.
+# With weak features, even a person under two names gives no such outlier. Two names then count as one person if each
+# one's images match the other name with this share of the score and the lead that a true match has. The closest
+# look-alikes reached about a half.
 AS_IF_GENUINE = 0.7
 
 
 def find_doubles(strangers: Ranking | None, members: Ranking | None, training_score: float) -> set[Pair]:
-    """From images whose people were held out as `strangers`, and images that were held out from among `members`."""
+    """The pairs of names that seem to be one person.
+
+    `strangers` ranks the images of people who were left out of training altogether. `members` ranks images that were
+    left out while their person's other images stayed in.
+    """
     genuine = float(np.median(members.own_scores)) if members else training_score
     impostors = [ranking.without(ranking.is_own) for ranking in (strangers, members) if ranking]
     pairs = {pair for ranking in impostors for pair in _outliers(ranking, genuine)}
@@ -61,6 +66,7 @@ def _mutual(strangers: Ranking, genuine: float, genuine_lead: float) -> set[Pair
     def drawn(person: int, other: int) -> np.ndarray:
         return np.where(favourites[owners == person] == other, likeness[owners == person], 0)
 
-    # All of one's images are drawn to the other, who holds at least one that is drawn back.
+    # A pair counts if at least one image of the first person matches the second, and most images of the second match
+    # the first.
     suspects = {(int(owners[row]), int(favourites[row])) for row in np.flatnonzero(likeness > AS_IF_GENUINE)}
     return {(min(a, b), max(a, b)) for a, b in suspects if b in owners and np.median(drawn(b, a)) > AS_IF_GENUINE}

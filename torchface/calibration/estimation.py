@@ -33,9 +33,10 @@ def held_out_tails(
     sources: Sources,
     beyond_doubt: float,
 ) -> tuple[list[ImpostorTail], list[ImpostorTail]]:
-    """What the training set's people show as each other's impostors: against the gallery, and in pairs.
+    """How strangers score, judged by leaving some of the training people out and treating them as strangers.
 
-    `typical` is a training image's usual score for its own class. No stranger scores `beyond_doubt`.
+    It gives the tails of their scores against the gallery, and those of pairs of faces. `typical` is the usual score of
+    a training image for its own class. Two faces that score above `beyond_doubt` are taken to be one person.
     """
     people = len(names)
     by_person = person_folds(data.columns, sources.person_folds) if sources.person_folds else []
@@ -43,7 +44,9 @@ def held_out_tails(
     found = rank_held_out(features, classifier, data, by_person, by_image)
     if people >= MIN_PEOPLE and isinstance(found[0], UserError):
         raise found[0]
-    (strangers, pairs), (members, _) = ((None, None) if isinstance(own, UserError) else own for own in found)
+    (strangers, pairs), (members, _) = (
+        (None, None) if isinstance(findings, UserError) else findings for findings in found
+    )
 
     doubles = find_doubles(strangers, members, typical) if people > 2 else set()
     if doubles := doubles | (pairs_above(strangers, beyond_doubt) if strangers else set()):
@@ -92,7 +95,7 @@ def synthetic_tails(
     kinds: Sequence[MadeUp],
     column: int | None = None,
 ) -> list[ImpostorTail]:
-    """What impostors that are made up from `faces` show against the whole gallery, or one `column` of it."""
+    """How made-up strangers score against the whole gallery, or against one `column` of it."""
     tails = []
     for kind in kinds:
         scores = executor.run(classifier, features(synthetic_impostors(faces, ENOUGH_IMPOSTORS, kind == "blended")))
@@ -103,9 +106,10 @@ def synthetic_tails(
 
 @torch.no_grad()
 def synthetic_pair_tails(features: Chain, classifier: Classifier, faces: Tensor) -> list[ImpostorTail]:
-    """What they show in pairs, each with the likest other face, made up or real.
+    """How made-up strangers score in pairs, each with the most similar other face, made up or real.
 
-    That errs on the strict side, since features that were fitted to a few people make all others alike.
+    That errs on the strict side, which is needed because features that were fitted to a few people make all others look
+    alike.
     """
     count = math.ceil(math.sqrt(2 * ENOUGH_IMPOSTORS))  # which make that many pairs
     tails, real = [], features(faces[:: -(-len(faces) // count)]).flatten(1)

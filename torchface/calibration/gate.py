@@ -15,7 +15,7 @@ from torchface.ops.products import gram
 from torchface.stages.imaging import ImageStage
 
 SIDE = 32  # pixels, at which eyes, nose and mouth still show as edges
-# The machine's weights are held back this much. With a third of it, more walls pass and more real faces fail.
+# The penalty on the SVM's weights. With a third of it, more walls pass for faces, and more real faces fail.
 RIDGE = 3.0
 ROUNDS = 4  # of Newton's method, which has then settled
 # Faces are also learned scaled, turned and shifted, within a range this wide, as crops differ.
@@ -26,7 +26,8 @@ OVAL_BLUR = 5.0
 MIN_CONTRAST = 0.002
 # What a detector, or someone enrolling it, has already taken for a face gets the benefit of the doubt.
 LENIENT_BAR = -0.6
-# Under a recipe with a prior, a wall that passes scores as a stranger. So the bar is one that covered faces pass too.
+# A recipe with a prior refuses a wall anyway, because it scores like a stranger. The bar can then be low enough for
+# faces with scarves or sunglasses to pass.
 COVERED_BAR = -0.7
 # The bar comes down to this far below an enrolled person's usual face, as their next photos will differ.
 ROOM = 0.2
@@ -106,15 +107,17 @@ def _decoys(faces: Tensor, random: torch.Generator) -> Tensor:
     angle = math.tau * angle
     zoom = zoom * (angle / 2).sin()  # the more upright, the closer, or it would be a face
     parts = _seen(faces.repeat(2, 1, 1, 1), zoom * angle.cos(), zoom * angle.sin(), across - 0.5, down - 0.5)
-    # Every grain, down and across, from one patch to one for each pixel.
+    # The noise comes in every coarseness, down and across, from one value for the whole picture to one for each pixel.
     grains = list(product([2**power for power in range(SIDE.bit_length())], repeat=2))
     coarse = [_uniform(random, faces, SAMPLE // len(grains), 1, *grain) for grain in grains]
-    noise = torch.cat([F.interpolate(own, (SIDE, SIDE), mode="bicubic") for own in coarse]).clamp(0, 1)
+    noise = torch.cat([F.interpolate(grain, (SIDE, SIDE), mode="bicubic") for grain in coarse]).clamp(0, 1)
     return torch.cat([parts, noise, blur(faces[::2], OVAL_BLUR)])
 
 
 def _seen(faces: Tensor, a: Tensor, b: Tensor, across: Tensor, down: Tensor) -> Tensor:
-    """Through a `similarity` whose shifts are in half-widths."""
+    """The faces, scaled, turned and shifted by a `similarity` transform. Its shifts are in halves of the picture's
+    width.
+    """
     return warp(faces, similarity(a, b, across * SIDE / 2, down * SIDE / 2), (SIDE, SIDE))
 
 

@@ -67,7 +67,10 @@ Record = TypeVar("Record", Ranking, ImpostorPairs)
 
 
 def person_folds(columns: np.ndarray, folds: int) -> list[np.ndarray]:
-    """Masks of the images that each fold holds out: all those of some people, until enough have been."""
+    """For each fold, a mask of the images that it leaves out, which are all the images of some people.
+
+    No more folds are made once enough people have been left out to measure a rate.
+    """
     # People are dealt in order of appearance, so that their names play no part.
     turn = np.unique(columns, return_index=True)[1].argsort().argsort()
     count = min(folds, len(turn))
@@ -108,9 +111,9 @@ def _rank_fold(features: Chain, classifier: Classifier, data: FeatureSet, held: 
     owners, known = np.searchsorted(data.classes, probes.labels), np.unique(data.columns[~held])
     scores = collect(executor.transform(classifier, probes).x)
     best = F.pad(scores, (0, RUNNERS_UP), value=-torch.inf).topk(RUNNERS_UP)
-    own = scores[np.arange(len(owners)), np.searchsorted(known, owners).clip(max=len(known) - 1)].cpu().numpy()
+    genuine = scores[np.arange(len(owners)), np.searchsorted(known, owners).clip(max=len(known) - 1)].cpu().numpy()
     columns = known.take(best.indices.cpu().numpy(), mode="clip")
-    ranking = Ranking(owners, np.where(np.isin(owners, known), own, -np.inf), best.values.cpu().numpy(), columns)
+    ranking = Ranking(owners, np.where(np.isin(owners, known), genuine, -np.inf), best.values.cpu().numpy(), columns)
     if np.isin(owners, known).any():
         return ranking, None
     some = probes.thinned(ENOUGH_IMPOSTORS)

@@ -9,7 +9,8 @@ from torchface.stages.stage import Stage
 
 # With fewer people than this, they say too little about how high a stranger can score.
 MIN_PEOPLE = 10
-# With fewer than this, one mix of stages and people in ten still let in over three times the asked rate.
+# With fewer people than this, held-out people alone were not enough: one trial in ten let in over three times the rate
+# that was asked for.
 AMPLE_PEOPLE = 30
 
 # A made-up face is a blend of two warped training faces, or a single face that is warped further.

@@ -27,10 +27,10 @@ class Prior(NamedTuple):
 
     measured_with: Recipe | None = None
     tails: Sequence[ImpostorTail] = ()
-    # What a model of one person needs besides, if its features learn by contrasting people.
+    # Further tails for a model of just one person, whose features had nobody to contrast that person with.
     lone_tails: Sequence[ImpostorTail] = ()
     pair_tails: Sequence[ImpostorTail] = ()
-    # Fitted to this many people, its features score strangers as they do with more.
+    # Once its features are fitted to this many people, more people no longer change how strangers score.
     settled_at: float = math.inf
 
     def tails_for(self, people: int) -> list[ImpostorTail]:

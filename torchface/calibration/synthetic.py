@@ -7,12 +7,14 @@ from torch import Tensor
 from torchface.ops.devices import generator, upload
 from torchface.stages.inputs import to_float
 
-# The deviation of a bend, in half-widths of the face, and of the logarithm of a shade. At these strengths, blends
-# score as real strangers do, on average over ten recipes and five face sets.
+# How much a made-up face is warped and shaded. The first is the standard deviation of the shifts, in halves of the
+# face's width, and the second that of the logarithm of the brightness. At these strengths, blends score as real
+# strangers do, on average over ten recipes and five face sets.
 BEND, SHADE = 0.1, 0.15
 # A face that is not blended is changed this much more, or it would still be its owner's.
 ALONE = 1.5
-# Changes run smoothly between this many points a side, about one for each feature of a face.
+# The warp and the shade are drawn at a grid of this many points a side, and run smoothly between them. That is about
+# one point for each feature of a face.
 KNOTS = 6
 # A blend takes whole regions from each face. Finer ones gave faces that scored lower than strangers do.
 BLEND_KNOTS = 3

@@ -9,13 +9,14 @@ import numpy as np
 from torchface.settings import Count, NonNegative, Section
 
 NORMAL = NormalDist()
-# Only the highest scores decide a threshold. A quarter of them is the least that small sets can fit a law to.
+# Only the highest scores matter for a threshold, so the normal distribution is fitted to this share of them. A smaller
+# share would leave small sets too few scores.
 TAIL_SHARE = 0.25
 # The normal quantile for 95% confidence that the asked rate is kept, where real people were the sample.
 CONFIDENCE = 1.645
 # A rate of 1% takes this many impostors, real or made up, to be seen.
 ENOUGH_IMPOSTORS = 100
-# So many faces stand for a training set of any size.
+# Calibration looks at a sample of this many faces, however large the training set is.
 SAMPLE = 256
 ROUNDING = 1e-5  # the share of a float32 score that may be error
 
@@ -23,7 +24,7 @@ Source = Literal["held out", "synthetic", "prior", "score gap"]
 
 
 class ImpostorTail(Section):
-    """The normal law that the upper tail of impostors' best scores follows."""
+    """A normal distribution that describes how often impostors reach high scores."""
 
     source: Source
     center: float
@@ -33,21 +34,25 @@ class ImpostorTail(Section):
     ceiling: float | None = None  # a normal law has no end, but cosines and distances do
 
     @classmethod
-    def fitted(cls, source: Source, scores: np.ndarray, own: float, gallery: int, impostors: int | None = None) -> Self:
-        """From impostors' best scores, and the typical score of a training image for its `own` class."""
+    def fitted(
+        cls, source: Source, scores: np.ndarray, genuine: float, gallery: int, impostors: int | None = None
+    ) -> Self:
+        """Fits it to impostors' best scores. `genuine` is the usual score of a training image for its own class."""
         top = np.sort(scores.astype(np.float64))[::-1][: max(2, round(TAIL_SHARE * len(scores)))]
         start = NORMAL.inv_cdf(1 - TAIL_SHARE)
         mean_excess = NORMAL.pdf(start) / TAIL_SHARE - start
-        deviation, ceiling = float((top[:-1] - top[-1]).mean()) / mean_excess, _ceiling(top[0], own)
+        deviation, ceiling = float((top[:-1] - top[-1]).mean()) / mean_excess, _ceiling(top[0], genuine)
         center = top[-1] - start * deviation if deviation else ceiling
         return cls(
             source=source, center=center, deviation=deviation, gallery=gallery, impostors=impostors, ceiling=ceiling
         )
 
     @classmethod
-    def of_a_few(cls, scores: np.ndarray, own: float, gallery: int) -> Self:
-        """From the bulk of a few people's scores, since their tail may be one mislabelled photo's."""
-        center, ceiling = float(np.median(scores)), _ceiling(float(scores.max()), own)
+    def of_a_few(cls, scores: np.ndarray, genuine: float, gallery: int) -> Self:
+        """Fits it to the middle of a few people's scores, since their highest ones may all come from one mislabelled
+        photo.
+        """
+        center, ceiling = float(np.median(scores)), _ceiling(float(scores.max()), genuine)
         return cls(source="held out", center=center, deviation=robust_spread(scores), gallery=gallery, ceiling=ceiling)
 
     def threshold(self, rate: float, people: int = 1) -> float:
@@ -63,9 +68,12 @@ class ImpostorTail(Section):
         return min(self.center + self.deviation * z, math.inf if self.ceiling is None else self.ceiling)
 
 
-def _ceiling(highest: float, own: float) -> float:
-    """Halfway to the training images; or, where impostors score as well as they do, just past any rounding error."""
-    return highest + max((own - highest) / 2, ROUNDING * abs(highest))
+def _ceiling(highest: float, genuine: float) -> float:
+    """The highest that a threshold may be: halfway from the `highest` impostor to the `genuine` score.
+
+    If impostors score as well as the training images do, it is just above the highest of them.
+    """
+    return highest + max((genuine - highest) / 2, ROUNDING * abs(highest))
 
 
 def robust_spread(values: np.ndarray) -> float:

@@ -23,11 +23,63 @@ _LAYERS = ("hidden_weight", "hidden_bias", "output_weight", "output_bias")
 
 
 class BPNetwork(Classifier):
-    """A sigmoid hidden layer and one linear output a class, trained by gradient descent with momentum.
+    """A back-propagation network, with one hidden layer of sigmoid units and a linear output for each class.
 
-    (N, D) -> (N, classes) scores. `noise` is the deviation of noise added to the standardised training inputs.
-    `batch_size=None` takes full batches, as `vogl=True` always does. With `tolerance`, training ends once every
-    output for every training sample is that near its target. `history` has each epoch's loss and accuracy.
+    It takes (N, D) rows, and gives (N, classes) scores. It is trained by gradient descent with momentum.
+
+    Parameters
+    ----------
+    hidden : int, default 100
+        How many hidden units it has.
+    epochs : int, default 150
+        How many times training goes through the training set.
+    batch_size : int or None, default 32
+        How many rows make one step. None takes all of them.
+    learning_rate : float or None, default None
+        The size of a step. None takes 0.05, or 10 / hidden if that is less, since wider networks need smaller steps.
+    momentum : float, default 0.9
+        The share of the last step that is added to the next.
+    loss : "cross_entropy" or "squared", default "cross_entropy"
+        The error that training lowers: the cross-entropy of a softmax, or the squared error of the textbooks.
+    noise : float, default 0
+        The standard deviation of noise that is added to the standardised inputs in training.
+    tolerance : float or None, default None
+        If it is set, training ends once every output for every training row is this near to its target.
+    vogl : bool, default False
+        Whether to use Vogl's method. It takes full batches, raises the learning rate after a good step, and undoes a
+        bad one.
+    standardize : bool, default True
+        Whether the inputs are centred and scaled first.
+    seed : int, default 0
+        Seeds the first weights, the order of the rows and the noise. In a config, it follows the config's own `seed`
+        unless you set it.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+    hidden_weight : (hidden, D) parameter
+        The weights of the hidden layer. Its biases are in `hidden_bias`.
+    output_weight : (classes, hidden) parameter
+        The weights of the output layer. Its biases are in `output_bias`.
+    history : (epochs, 2) tensor
+        The mean loss and the accuracy on the training set, after each epoch.
+
+    References
+    ----------
+    Rumelhart, Hinton and Williams, "Learning representations by back-propagating errors", 1986.
+
+    Vogl, Mangis, Rigler, Zink and Alkon, "Accelerating the convergence of the back-propagation method", 1988.
+
+    Examples
+    --------
+    >>> from torchface import PCA, BPNetwork, FaceDataset
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> z = PCA(20, whiten=True).fit(x[::2])(x)
+    >>> network = BPNetwork(hidden=30).fit(z[::2], y[::2])
+    >>> network.predict(z[[1, 11, 51]])  # three images that it has not seen
+    tensor([0, 1, 5])
     """
 
     trains_in_stacks = True
@@ -72,7 +124,7 @@ class BPNetwork(Classifier):
 
     @property
     def rate(self) -> float:
-        """The error's curvature grows with the hidden layer, so the default rate falls with it."""
+        """The learning rate. A wider hidden layer makes the error curve more sharply, and so needs smaller steps."""
         return self.learning_rate or min(0.05, 10 / self.hidden)
 
     @property
@@ -104,19 +156,22 @@ class BPNetwork(Classifier):
 
     @classmethod
     def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[UserError | None]:
-        """Networks that step in time with each other train as one stack, whatever their sizes, rates and data."""
+        """Trains networks that have the same schedule and loss together, as one stack. Their sizes, rates and data may
+        differ.
+        """
         errors: list[UserError | None] = [None] * len(stages)
         inputs, stacks = {}, defaultdict(list)
-        for index, (stage, own) in enumerate(zip(stages, data, strict=True)):
+        for index, (stage, training) in enumerate(zip(stages, data, strict=True)):
             try:
-                inputs[index] = stage._inputs(own.floats(), own.y)
+                inputs[index] = stage._inputs(training.floats(), training.y)
             except UserError as error:
                 errors[index] = error
             else:
                 stacks[stage.schedule, stage.loss].append(index)
         for indices in stacks.values():
             indices.sort(key=lambda index: (stages[index].hidden, len(stages[index].mean)))
-            # A stack should stay in the cache, and like sizes waste the least padding.
+            # A stack is kept small enough for the cache. Networks of similar sizes are put together, since each is
+            # padded to the largest.
             largest = max(stages[i].hidden * (len(stages[i].mean) + len(stages[i].classes)) for i in indices)
             step = 2 * max(1, tile_elements(stages[indices[0]].device) // (4 * largest))
             for start in range(0, len(indices), step):
@@ -137,12 +192,13 @@ class BPNetwork(Classifier):
             raise UserError(
                 "A BP network needs two classes or more. Add a person, or use a knn or centroid classifier."
             )
-        # Its weights are held as first drawn, in the stack, as momentum and as a step.
+        # Training holds four copies of the weights: the initial ones, the current ones, the momentum and the update.
         self.require_room(x, besides=4 * self.hidden * (x.shape[1] + len(self.classes)))
         self.mean, variance = x.mean(0), x.var(0, correction=0)
         overall = variance.mean().clamp(min=torch.finfo(x.dtype).tiny)
         variance = variance.clamp(min=1e-6 * overall) if self.standardize else overall.expand_as(variance)
-        # Thousands of correlated pixels at unit variance would drive the sigmoids flat in one step.
+        # With thousands of correlated inputs at a variance of 1, a single step would push the sigmoids to where they
+        # are flat and cannot learn. So more than 256 inputs are scaled down further.
         self.scale = (variance * max(1, x.shape[1] / 256)).sqrt()
         return (x - self.mean) / self.scale, columns
 
@@ -203,4 +259,4 @@ def _train(networks: Sequence[BPNetwork], inputs: Sequence[tuple[Tensor, Tensor]
     for index, network in enumerate(networks):
         network._set_layers(stack.layers(index))
         network.history = histories[index]
-    return [network._verdict(*own) for network, own in zip(networks, inputs, strict=True)]
+    return [network._verdict(*training_set) for network, training_set in zip(networks, inputs, strict=True)]

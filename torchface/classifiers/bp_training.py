@@ -48,7 +48,7 @@ def train_networks(
             if is_due and not (training.active.flatten() & history[-1][0, :, -1].isfinite()).any():
                 break
         by_network = torch.cat(history, dim=2).permute(1, 2, 0)
-    return [own[:length] / len(y) for own, length, y in zip(by_network, lengths.tolist(), labels, strict=True)]
+    return [history[:length] / len(y) for history, length, y in zip(by_network, lengths.tolist(), labels, strict=True)]
 
 
 class _Training:
@@ -70,7 +70,8 @@ class _Training:
             Batch(min(size, self.rows - start), sum(count > start for count in self.counts))
             for start in range(0, self.rows, size)
         ]
-        # Each place in an epoch counts by one over the size of its batch, and padding not at all.
+        # Each row counts by one over the size of its batch, which makes a step follow the batch's mean gradient.
+        # Padding rows count 0.
         places, counts = torch.arange(self.rows), torch.tensor(self.counts)[:, None]
         sizes = (counts - places // size * size).clamp(1, size).to(self.x.dtype)
         self.shares = upload((places < counts) / sizes, self.x.device)[:, None]
@@ -103,12 +104,15 @@ class _Training:
         return upload(flat, self.x.device)
 
     def _totals(self, output: Tensor, y: Tensor, span: slice) -> Tensor:
-        """From (networks, rows, classes) outputs for a span of some epochs. They are left less their targets."""
-        own = output.gather(2, y)
-        right = own >= output.amax(2, keepdim=True)
-        output.scatter_(2, y, own - 1)
+        """The summed loss and the number of right answers, from the (networks, rows, classes) outputs of some epochs.
+
+        The targets are subtracted from the outputs in place.
+        """
+        true_output = output.gather(2, y)
+        right = true_output >= output.amax(2, keepdim=True)
+        output.scatter_(2, y, true_output - 1)
         if self.stack.softmax:
-            losses = -own.clamp(min=torch.finfo(own.dtype).tiny).log()
+            losses = -true_output.clamp(min=torch.finfo(true_output.dtype).tiny).log()
         else:
             losses = output.square().sum(2, keepdim=True) / 2
         is_padding = self.is_padding[:, :, span]
@@ -116,23 +120,25 @@ class _Training:
         return both.masked_fill_(is_padding, 0).sum(3)
 
     def epochs(self, count: int) -> Tensor:
-        """Passes, each in a fresh order. The totals are those met on the way."""
+        """Trains for some epochs, each in a new random order. The totals are measured during those steps, not after
+        them.
+        """
         order, totals, networks = self._shuffled(count), [], len(self.x)
         for span, batches in self._spans():
             rows = order[:, :, span].flatten()
             x = self.x.flatten(0, 1).index_select(0, rows).view(networks, -1, self.stack.width)
             y = self.y.take(rows).view(networks, -1, 1)
             if self.schedule.noise:
-                for own, real, (random, width) in zip(x, self.counts, self.noises, strict=True):
+                for inputs, real, (random, width) in zip(x, self.counts, self.noises, strict=True):
                     noise = torch.randn((len(range(real)[span]), width), generator=random, dtype=torch.float32)
-                    own[: len(noise), 1 : 1 + width].add_(upload(noise, x.device), alpha=self.schedule.noise)
+                    inputs[: len(noise), 1 : 1 + width].add_(upload(noise, x.device), alpha=self.schedule.noise)
             rates = (self.shares[:, :, span].expand(-1, count, -1) * self.rates).view(y.shape)
             outputs = self.stack.descend(x, y, rates, batches * count, self.schedule.momentum)
             totals.append(self._totals(outputs, y, span))
         return sum(totals[1:], totals[0])
 
     def measure(self) -> tuple[Tensor, Tensor]:
-        """The totals for the weights as they stand, and each network's worst miss."""
+        """The totals for the current weights, and each network's largest gap between an output and its target."""
         totals, misses = [], []
         for span, _ in self._spans():
             output = self.stack.outputs(self.x[:, span])

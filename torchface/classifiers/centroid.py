@@ -11,18 +11,41 @@ from torchface.ops.products import class_sums, inner
 from torchface.settings import Share, checked
 from torchface.stages.classifier import Classifier, without_row
 
-# Features fitted to this many classes treat a newcomer like any of them. Fitted to one, they shrink nobody.
+# The correction for newcomers fades as the features are fitted to more classes, and is gone at this many. Features that
+# were fitted to one class need none either, as they shrink nobody's direction.
 ENOUGH_CLASSES = 70
 
 
 class NearestCentroid(Classifier):
-    """The nearest class mean: (N, D) -> (N, classes) scores, which are minus the distance to it, or the cosine.
+    """Gives a face the name of the nearest class mean.
 
-    With two classes on one axis, this is the rule that decides by the midpoint of their means.
+    It takes (N, D) rows, and gives (N, classes) scores, which are minus the distances to the means, or the cosines with
+    them. With two classes on one axis, this decides by the midpoint of their means.
 
-    Features that are fitted to some people make all others look alike, so strangers would pass for a newcomer. With
-    `newcomer_weight`, cosines with enrolled classes are taken about the mean that the features would have had with
-    them, and are multiplied by it, as fitting would have shrunk their directions too.
+    Parameters
+    ----------
+    metric : "euclidean" or "cosine", default "euclidean"
+        How nearness is measured.
+    newcomer_weight : float or None, default None
+        Features that were fitted to some people make all other people look alike, so strangers would pass for someone
+        who is enrolled later. If this is set, cosines with such a newcomer are taken about the mean that the features
+        would have had with them, and are multiplied by this number.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+    centroids : (classes, D) tensor
+        The class means.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, NearestCentroid
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> classifier = NearestCentroid().fit(x[::2], y[::2])
+    >>> classifier.predict(x[[1, 11, 51]])  # three images that it has not seen
+    tensor([0, 1, 5])
     """
 
     matches_templates = True

@@ -14,10 +14,36 @@ LEAST_CODE_LENGTH = 1e-4
 
 
 class CRC(ResidualClassifier):
-    """Collaborative representation: (N, D) -> (N, classes) scores.
+    """Collaborative representation: it rebuilds a face from all the training images, and asks whose help most.
 
-    The code `a` of a probe `t` minimises `‖t - aX‖² + penalty ‖a‖²`, and a class's score is `-‖t - a_c X_c‖ / ‖a_c‖`.
-    Rows are scaled to unit length first.
+    It takes (N, D) rows, scales them to a length of 1, and gives (N, classes) scores. The code `a` of a face `t`
+    minimises `‖t - aX‖² + penalty ‖a‖²`, where X holds the training rows. A class's score is minus the distance from
+    the face to that class's part of the mixture, divided by the length of its part of the code.
+
+    Parameters
+    ----------
+    penalty : float, default 0.001
+        A larger one spreads the code more evenly over the training images.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+    gallery : (N, D) tensor
+        The training rows, at a length of 1.
+
+    References
+    ----------
+    Zhang, Yang and Feng, "Sparse representation or collaborative representation: which helps face recognition?", 2011.
+
+    Examples
+    --------
+    >>> from torchface import CRC, FaceDataset
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> classifier = CRC().fit(x[::2], y[::2])
+    >>> classifier.predict(x[[1, 11, 51]])  # three images that it has not seen
+    tensor([0, 1, 5])
     """
 
     coder: Tensor

@@ -14,9 +14,20 @@ from torchface.settings import checked
 
 
 class Farthest(GalleryClassifier):
-    """For two classes: the class of the farthest training row loses. (N, D) -> (N, 2) scores.
+    """For two classes: a face gets the opposite class to that of the farthest training image.
 
-    A class's score is minus the distance to its farthest member.
+    It takes (N, D) rows, and gives (N, 2) scores. A class's score is minus the distance to its farthest member.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+
+    Examples
+    --------
+    >>> from torchface import Farthest
+    >>> Farthest().fit([[0.0], [1.0], [5.0], [6.0]], [0, 0, 1, 1]).predict([[2.0], [4.0]])
+    tensor([0, 1])
     """
 
     @checked

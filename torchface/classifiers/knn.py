@@ -17,11 +17,40 @@ from torchface.stages.feature_set import FeatureSet
 
 
 class KNN(GalleryClassifier):
-    """The `k` nearest templates vote: (N, D) -> (N, classes) scores. Every training row is kept as a template.
+    """The k nearest neighbours: the training images that are nearest to a face vote on its name.
 
-    A class's score is minus the distance to its nearest template, or the cosine with it. A tied vote goes to the tied
-    class with the nearest template, or with `ties="lowest"` to the lowest label. No gradient flows through it.
-    "chi_square" is the distance `Σ (a - b)² / (a + b)` between histograms.
+    It takes (N, D) rows, and gives (N, classes) scores. A class's score is minus the distance to its nearest training
+    row, or the cosine with that row. No gradient flows through it.
+
+    Parameters
+    ----------
+    k : int, default 1
+        How many neighbours vote.
+    metric : "euclidean", "manhattan", "cosine" or "chi_square", default "euclidean"
+        How nearness is measured. "chi_square" is the distance `Σ (a - b)² / (a + b)`, which suits histograms.
+    ties : "nearest" or "lowest", default "nearest"
+        Who wins a tied vote: the tied class that has the nearest neighbour, or the lowest label, as in MATLAB and
+        scikit-learn.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+    gallery : tensor
+        All the training rows.
+
+    References
+    ----------
+    Cover and Hart, "Nearest neighbor pattern classification", 1967.
+
+    Examples
+    --------
+    >>> from torchface import KNN, FaceDataset
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> classifier = KNN(k=1).fit(x[::2], y[::2])
+    >>> classifier.predict(x[[1, 11, 51]])  # three images that it has not seen
+    tensor([0, 1, 5])
     """
 
     matches_templates = True
@@ -54,7 +83,11 @@ class KNN(GalleryClassifier):
         )
 
     def _prepared(self, x: Tensor) -> Tensor:
-        """Between unit vectors, half the squared distance is the cosine distance."""
+        """The rows as the search takes them.
+
+        For the cosine, they are scaled to a length of 1. Half the squared distance between two such rows is 1 minus
+        their cosine.
+        """
         if self.metric == "chi_square" and not torch.compiler.is_exporting() and x.numel() and x.min() < 0:
             raise UserError(
                 "The chi_square metric is for histograms, such as lbp's, but these features have negative numbers."
@@ -104,7 +137,8 @@ class KNN(GalleryClassifier):
             return scores
         winners = self._winners(queries)[:, -1:]
         best = scores.gather(1, winners)
-        # A nearer class that lost the vote falls as far behind the winner as it was ahead.
+        # The winner of the vote must have the best score. So a class that is nearer but lost is put as far behind the
+        # winner as it was ahead.
         behind = torch.minimum(best - (scores - best).abs(), torch.nextafter(best, torch.full_like(best, -torch.inf)))
         return behind.scatter_(1, winners, best)
 
@@ -116,15 +150,15 @@ class KNN(GalleryClassifier):
         """Every k shares one gallery."""
         fitted: dict[tuple[FeatureSet, str], Self] = {}
         errors: list[UserError | None] = []
-        for stage, own in zip(stages, data, strict=True):
-            twin = fitted.get((own, stage.metric))
-            if twin is not None and stage.k <= len(own):
+        for stage, training in zip(stages, data, strict=True):
+            twin = fitted.get((training, stage.metric))
+            if twin is not None and stage.k <= len(training):
                 stage._buffers.update(twin._buffers)
                 errors.append(None)
                 continue
-            errors += super().fit_together([stage], [own])
+            errors += super().fit_together([stage], [training])
             if not errors[-1]:
-                fitted[own, stage.metric] = stage
+                fitted[training, stage.metric] = stage
         return errors
 
     @classmethod

@@ -23,17 +23,43 @@ ROWS_AT_ONCE = 512
 
 
 class NearestLook(GalleryClassifier):
-    """Keeps up to `looks` templates for each person: (N, D) -> (N, classes) dot products with the likest one.
+    """Keeps a few templates for each person, such as their face as a child and as an adult.
 
-    It is made for embeddings whose length says how far they can be trusted, as those of `sface` with `balanced` do.
-    A template is the mean direction of some faces, in which short embeddings count little and near-copies count once.
+    It takes (N, D) embeddings, and gives (N, classes) scores, each the dot product with the person's most similar
+    template. It is made for embeddings whose length says how far they can be trusted, as those of
+    `SFaceEmbedder(balanced=True)` do. A template is the mean direction of some faces, in which short embeddings count
+    little and near-copies count once.
+
+    Parameters
+    ----------
+    looks : int, default 5
+        The most templates that one person can have.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+    templates : (looks, classes, D) tensor
+        A person who has fewer templates has their first one repeated.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from torchface import NearestLook
+    >>> child, adult, someone_else = torch.eye(3)
+    >>> classifier = NearestLook().fit(torch.stack([child, someone_else]), [0, 1])
+    >>> classifier.add(adult[None], 0)
+    >>> classifier(torch.stack([child, adult]))
+    tensor([[1., 0.],
+            [1., 0.]])
     """
 
     matches_templates = True
     metric = "dot"
 
     counts: Tensor  # (N,): how many photos each row of the gallery stands for
-    vouched: Tensor  # (N,): 1 for a row that may found a look on its own, because it was enrolled on purpose
+    # (N,): 1 for a row that was enrolled on purpose. Such a row can be a look even if no other photo resembles it.
+    vouched: Tensor
     templates: Tensor  # (looks, classes, D). A person with fewer looks has their first one repeated.
     look_count: Tensor  # of all the people together
 
@@ -94,7 +120,7 @@ class NearestLook(GalleryClassifier):
 
         are_kept = list(map(is_kept, looks[1:]))
         further = [look * kept[columns] for look, kept in zip(looks[1:], are_kept, strict=True)]
-        # The faces of no further look stay with the first, where a few odd ones do little harm.
+        # All the faces that belong to no further look count towards the first. A few odd ones do little harm there.
         first = _templates(x, columns, people, photos - sum(further, torch.zeros_like(photos)))
         others = [
             torch.where(kept[:, None], _templates(x, columns, people, look), first)

@@ -14,9 +14,30 @@ LEAST_EIGENVALUE = 1e-11
 
 
 class LRC(ResidualClassifier):
-    """Linear regression classification: (N, D) -> (N, classes) scores.
+    """Linear regression classification: it rebuilds a face from each person's images in turn.
 
-    A class's score is minus the distance from the probe to the span of that class's rows, all at unit length.
+    It takes (N, D) rows, scales them to a length of 1, and gives (N, classes) scores. A class's score is minus the
+    distance from the face to the span of that class's rows.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+    gallery : (N, D) tensor
+        The training rows, at a length of 1.
+
+    References
+    ----------
+    Naseem, Togneri and Bennamoun, "Linear regression for face recognition", 2010.
+
+    Examples
+    --------
+    >>> from torchface import LRC, FaceDataset
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> classifier = LRC().fit(x[::2], y[::2])
+    >>> classifier.predict(x[[1, 11, 51]])  # three images that it has not seen
+    tensor([0, 1, 5])
     """
 
     spans: Tensor  # (N, D): for each class, orthonormal rows with the same span as its own
@@ -39,5 +60,6 @@ class LRC(ResidualClassifier):
         self.spans = spans.to(gallery.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        # In orthonormal rows, the code is the probe's products with them, and each explains the square of its own.
+        # The rows are orthonormal, so the squared length of the probe's projection is the sum of its squared dot
+        # products with them.
         return -self.unexplained(inner(self.spans, F.normalize(x)).square())

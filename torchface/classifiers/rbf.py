@@ -14,11 +14,42 @@ from torchface.settings import Count, Positive, Whole, checked
 
 
 class RBFNetwork(GalleryClassifier):
-    """A radial basis function network: (N, D) -> (N, classes) scores.
+    """A radial basis function network, whose hidden units are Gaussian bumps around training images.
 
-    Up to `centers` training samples, dealt evenly over the classes, become the hidden units.
-    `width` is in units of the samples' root-mean-square distance from their mean. The output weights are the ridge
-    solution for one-hot targets.
+    It takes (N, D) rows, and gives (N, classes) scores. The output weights are found in one step, by ridge regression.
+
+    Parameters
+    ----------
+    centers : int, default 1000
+        The most training rows that become hidden units. They are shared evenly among the classes.
+    width : float, default 1
+        The width of each bump, in units of the rows' root-mean-square distance from their mean.
+    ridge : float, default 0.001
+        The penalty on large output weights.
+    seed : int, default 0
+        Seeds the choice of the centres. In a config, it follows the config's own `seed` unless you set it.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+    sigma : tensor
+        The width of each bump, in the units of the rows.
+    weight : tensor
+        The output weights.
+
+    References
+    ----------
+    Broomhead and Lowe, "Multivariable functional interpolation and adaptive networks", 1988.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, RBFNetwork
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> classifier = RBFNetwork().fit(x[::2], y[::2])
+    >>> classifier.predict(x[[1, 11, 51]])  # three images that it has not seen
+    tensor([0, 1, 5])
     """
 
     sigma: Tensor
@@ -68,6 +99,6 @@ class RBFNetwork(GalleryClassifier):
         return F.linear(self._hidden(x), self.weight)
 
     def remove(self, column: int) -> None:
-        """The units that remain stand in for the training set."""
+        """Drops a class. The training set is gone, so the output weights are fitted again to the remaining centres."""
         super().remove(column)
         self._solve(self.gallery, self.columns, len(self.weight) - 1)

@@ -28,10 +28,36 @@ STEPS_BETWEEN_CHECKS, MAX_CHECKS = 10, 500
 
 
 class SRC(ResidualClassifier):
-    """Sparse representation: (N, D) -> (N, classes) scores.
+    """Sparse representation: it rebuilds a face from as few training images as it can, and asks whose they are.
 
-    The code `a` of a probe `t` minimises `½ ‖t - aX‖² + penalty ‖a‖₁`, and a class's score is `-‖t - a_c X_c‖`. Rows
-    are scaled to unit length first. All probes are solved at once, by ADMM. No gradient flows through it.
+    It takes (N, D) rows, scales them to a length of 1, and gives (N, classes) scores. The code `a` of a face `t`
+    minimises `½ ‖t - aX‖² + penalty ‖a‖₁`, where X holds the training rows. A class's score is minus the distance from
+    the face to that class's part of the mixture. No gradient flows through it.
+
+    Parameters
+    ----------
+    penalty : float, default 0.001
+        A larger one makes the code use fewer training images.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+    gallery : (N, D) tensor
+        The training rows, at a length of 1.
+
+    References
+    ----------
+    Wright, Yang, Ganesh, Sastry and Ma, "Robust face recognition via sparse representation", 2009.
+
+    Examples
+    --------
+    >>> from torchface import SRC, FaceDataset
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> classifier = SRC().fit(x[::2], y[::2])
+    >>> classifier.predict(x[[1, 11, 51]])  # three images that it has not seen
+    tensor([0, 1, 5])
     """
 
     why_not_exportable = (

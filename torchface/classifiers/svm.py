@@ -26,12 +26,38 @@ NEWTON_STEPS, MAX_SUPPORT = 10, 512
 
 
 class SVM(Classifier):
-    """Linear SVMs, each of one class against the rest: (N, D) -> (N, classes) scores. After `KernelPCA`, a kernel SVM.
+    """A linear support vector machine for each class, against all the others.
 
-    Each minimises `½ (‖w‖² + b²) + cost Σ max(0, 1 - y (w·x + b))²`, as scikit-learn's `LinearSVC` does. By default the
-    rows are taken at a mean squared length of 1 and the cost is 100, so that their scale does not matter.
+    It takes (N, D) rows, and gives (N, classes) scores. Each machine minimises `½ (‖w‖² + b²) + cost Σ max(0, 1 - y
+    (w·x + b))²`, as scikit-learn's `LinearSVC` does. After KernelPCA, it is a kernel SVM.
 
-    After `fit` it has `weight` (classes, D) and `bias` (classes,).
+    Parameters
+    ----------
+    cost : float or None, default None
+        How much a training row inside the margin counts. None takes 100, with the rows scaled to a mean squared length
+        of 1, so that their scale does not matter.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+    weight : (classes, D) tensor
+        The direction of each machine.
+    bias : (classes,) tensor
+        Its offset.
+
+    References
+    ----------
+    Cortes and Vapnik, "Support-vector networks", 1995.
+
+    Examples
+    --------
+    >>> from torchface import SVM, FaceDataset
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> classifier = SVM().fit(x[::2], y[::2])
+    >>> classifier.predict(x[[1, 11, 51]])  # three images that it has not seen
+    tensor([0, 1, 5])
     """
 
     weight: Tensor

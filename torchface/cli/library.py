@@ -13,6 +13,9 @@ from torchface.errors import UserError, collecting_notes, counted
 from torchface.outputs.library_layout import FACES_CSV, FIRST_PAGE, PEOPLE
 from torchface.text import command_line
 
+# A drive that is away makes every one of its photos fail.
+MAX_FAILURES_TOLD = 20
+
 Folder = Annotated[Path, Argument(metavar="DIR", help="A folder that cluster wrote.")]
 
 
@@ -89,7 +92,7 @@ def tag(folder: Folder) -> None:
     with _telling_notes():
         written, failed = Library(folder).tag()
     say(f"Wrote {counted(len(written), 'sidecar')}. Any others were up to date.")
-    for file, reason in failed.items():
+    for file, reason in list(failed.items())[:MAX_FAILURES_TOLD]:
         tell(f"Cannot tag {file}: {reason}.")
     if failed:
         raise UserError(f"{counted(len(failed), 'photo')} could not be tagged.")

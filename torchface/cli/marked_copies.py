@@ -62,5 +62,5 @@ def _kept_apart(places: dict[Path, Path]) -> dict[Path, Path]:
     if len(set(places.values())) == len(places):
         return places
     parts = {file: Path(os.path.abspath(file)).parts[1:] for file in places}
-    shared = len(shared_start([own[:-1] for own in parts.values()]))
-    return {file: Path(*own[shared:]) for file, own in parts.items()}
+    shared = len(shared_start([path[:-1] for path in parts.values()]))
+    return {file: Path(*path[shared:]) for file, path in parts.items()}

@@ -48,13 +48,13 @@ class ComparisonConfig:
 
     def cell(self, method: str, heading: str) -> Config:
         """The method in a column, with no calibration. The method's `image` settings go before the protocol's."""
-        own, (_, value, setting) = self.methods[method], self.columns[heading]
+        method_config, (_, value, setting) = self.methods[method], self.columns[heading]
         if self.sweeps_components:
-            own = with_components(own, value)
-        image, shared = (config.image.model_dump(exclude_defaults=True) for config in (own, setting))
+            method_config = with_components(method_config, value)
+        image, shared = (config.image.model_dump(exclude_defaults=True) for config in (method_config, setting))
         if "pixels" in image:
             shared.pop("size", None)
-        sections = {name: getattr(own, name) for name in METHOD_SECTIONS}
+        sections = {name: getattr(method_config, name) for name in METHOD_SECTIONS}
         return setting.model_copy(update=sections | {"image": ImageSettings(**shared | image), "reject": None})
 
 
@@ -136,7 +136,11 @@ def _entries(
 
 
 def _sections(entry: Any, wanted: tuple[str, ...]) -> dict[str, Any]:
-    """A named config lends those that are `wanted`. Others that are written out are refused, and not dropped."""
+    """The sections of a method or a protocol.
+
+    A config that is given by name lends only the `wanted` sections. If any other section is written out in the entry
+    itself, that is an error, so that it is not ignored in silence.
+    """
     is_named = isinstance(entry, str | Path)
     if not is_named and not isinstance(entry, Mapping):
         raise UserError("give a config's name, or its sections, as in {features: [pca], classifier: knn}.")

@@ -25,7 +25,7 @@ def assign(values: dict[str, Any], key: str, value: Any) -> None:
         current = values.get(section) or {}
         values[section] = {**current, rest: value} if isinstance(current, dict) else current
     elif section in SECTIONS:
-        # An empty section is no section, except where null switches something off.
+        # A section with nothing in it is the same as one that is left out, except where null switches something off.
         is_empty = value is None and section in ("data", "image", "distort", "report")
         values[section] = {} if is_empty else _in_full(key, value)
     else:

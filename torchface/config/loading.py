@@ -74,7 +74,9 @@ def _keep_built_in(chain: list[specs.Spec]) -> None:
 
 
 def _upgrade_deep(values: dict[str, Any]) -> None:
-    """The config.yaml of a `deep` run of version 0.2 would give a model that takes most babies for one another."""
+    """Brings the config.yaml of a `deep` run of version 0.2 up to date. As it is, it would take most babies for one
+    another.
+    """
     classifier = values["classifier"].get("centroid", {})
     if values.get("features") == [{"sface": {}}] and classifier.get("metric") == "cosine":
         values["features"], values["classifier"] = [{"sface": {"balanced": True}}], {"looks": {}}
@@ -95,9 +97,10 @@ def _plain_copy(value: Any) -> Any:
 
 
 def _use_recognizer(values: dict[str, Any], recognizer: Mapping[str, Any]) -> None:
-    """The grid's axes go with the stages that they were for, unless the new ones have stages of that kind too.
+    """Puts a Recognizer's sections in place of the config's.
 
-    The two `reject` sections are merged, and null in either one switches calibration off.
+    An axis of the grid is dropped if the recognizer has no stage of its kind. The two `reject` sections are merged, and
+    null in either one switches calibration off.
     """
 
     def kinds() -> set[str]:

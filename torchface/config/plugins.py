@@ -28,10 +28,29 @@ _registered: dict[str, type[Any]] = {}
 
 
 def register(name: str, cls: StageClass) -> StageClass:
-    """Makes `name` stand for a class of your own in configs, grids and saved models, and returns the class.
+    """Makes a name stand for a class of your own, in configs, grids and saved models.
 
-    `cls` is a `Stage`, a `Classifier`, a scikit-learn transformer or classifier, or any other `nn.Module`, which is
-    frozen. Its constructor's arguments are its settings. Registering a name again replaces its class.
+    Parameters
+    ----------
+    name : str
+        The name. Registering it again replaces its class.
+    cls : class
+        A Stage, a Classifier, a scikit-learn transformer or classifier, or any other `nn.Module`, which is then frozen.
+        The arguments of its constructor are its settings.
+
+    Returns
+    -------
+    class
+        The same class.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from torchface import Recognizer, register
+    >>> _ = register("pool", torch.nn.AvgPool2d)
+    >>> model = Recognizer.from_config({"features": [{"pool": {"kernel_size": 4}}]})
+    >>> model.features(torch.zeros(1, 1, 28, 24)).shape
+    torch.Size([1, 1, 7, 6])
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
         raise UserError(f"A stage's name is made of letters, digits, _ and -, as in two_d_pca; got {name!r}.")

@@ -65,7 +65,9 @@ def normalise_chain(specs: Any, where: str) -> list[Spec]:
 
 
 def leaves(specs: list[Spec]) -> Iterator[Spec]:
-    """The very specs of all the stages, with those in branches in place of the branches."""
+    """The specs of all the stages, with each `branches` replaced by the stages in it. They are the specs themselves,
+    not copies.
+    """
     for spec in specs:
         ((kind, settings),) = spec.items()
         if STAGES.get(kind) is Branches:
@@ -76,7 +78,9 @@ def leaves(specs: list[Spec]) -> Iterator[Spec]:
 
 def walk(specs: list[Spec]) -> list[tuple[str, str, dict[str, Any]]]:
     """The name, kind and settings of each of the `leaves`."""
-    return [(str(own.get("name", kind)), kind, own) for spec in leaves(specs) for kind, own in spec.items()]
+    return [
+        (str(settings.get("name", kind)), kind, settings) for spec in leaves(specs) for kind, settings in spec.items()
+    ]
 
 
 def summary(value: Any) -> str:

@@ -56,7 +56,7 @@ class Detector(nn.Module):
 
     @property
     def computes_on_cpu(self) -> bool:
-        """If so, several threads call `detect` at once, each with its own pictures."""
+        """Whether it runs on the CPU. If it does, several threads call `detect` at once, each with its own pictures."""
         return all(buffer.is_cpu for buffer in islice(self.buffers(), 1))
 
     def detect(self, images: Sequence[Image.Image]) -> list[list[Detection]]:

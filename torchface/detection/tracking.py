@@ -27,9 +27,9 @@ class Tracker:
         self._frames = count()
 
     def update(self, frame: Image.Image) -> dict[int, Detection]:
-        """The faces in the next frame, largest first, each under the number of its track.
+        """The faces in the next frame, largest first, by the numbers of their tracks.
 
-        One that was missed follows them, where it last was and with a score of 0.
+        A face that was missed in this frame comes last. It stays where it was, and has a score of 0.
         """
         found = self.detector.follow(frame, [track.face for track in self.tracks.values()])
         just_lost = len(found) < sum(track.missed == 0 for track in self.tracks.values())

@@ -22,15 +22,16 @@ from torchface.ops.threads import in_threads
 from torchface.pretrained.sface import FACE_SIDE
 from torchface.pretrained.yunet import STRIDES, YuNet
 
-# The scan notices faces from the first width to the second, so each level of its pyramid is a few times smaller.
-# At 16 pixels it still finds a crowd, but misses a third of the faces that stand alone.
+# The network finds faces whose width in pixels lies between these two. To find larger ones, the picture is scanned
+# again, each time LEVEL_STEP times smaller. At 16 pixels it would still find a crowd, but would miss a third of the
+# faces that stand alone.
 SCANNED_WIDTHS, LEVEL_STEP = (24, 256), 4
 # By default, pictures are scanned at no more than these sizes: for 12 megapixels and for 1080p, faces of 48 pixels.
 PHOTO_SIDE, FRAME_SIDE = 2100, 1000
 WIDEST_SHAPE = 16 / 9
 # Boxes are not exact, so a candidate and a face are kept down to these shares of the least width.
 CANDIDATE_SLACK, FACE_SLACK = 0.6, 0.8
-# A look is a square of this side, in which the face is half as wide.
+# Each candidate from the scan is checked by a closer look: a square of this side, in which the face is half as wide.
 LOOK_SIDE = 128
 # In a look, scenery and noise score up to 0.8, and an upright face about 0.92. A tilted one scores a little less,
 # with its landmarks placed as if it were upright, so a face that is not sure is also tried at each angle.
@@ -110,11 +111,11 @@ class YuNetDetector(Detector):
     def _detect(self, images: Sequence[Image.Image], side: int) -> list[list[Detection]]:
         widths = [self._smallest(image, side) for image in images]
         candidates = self._scan(list(zip(images, widths, strict=True)))
-        pairs = [(image, face) for image, own in zip(images, candidates, strict=True) for face in own]
+        pairs = [(image, face) for image, in_image in zip(images, candidates, strict=True) for face in in_image]
         seen = iter(self._examine(pairs))
         return [
-            _kept(islice(seen, len(own)), FACE_SCORE, FACE_SLACK * width)
-            for own, width in zip(candidates, widths, strict=True)
+            _kept(islice(seen, len(in_image)), FACE_SCORE, FACE_SLACK * width)
+            for in_image, width in zip(candidates, widths, strict=True)
         ]
 
     def _scan(self, pictures: Sequence[tuple[Image.Image, int]]) -> list[list[Detection]]:
@@ -143,7 +144,9 @@ class YuNetDetector(Detector):
         return faces
 
     def _look(self, candidates: Sequence[tuple[Image.Image, Detection]]) -> list[Detection]:
-        """What is at each candidate's place, seen at its angle. Its score is 0 if nothing is."""
+        """Takes a closer look at each candidate, turned by its angle, and gives the face there. The score is 0 if there
+        is none.
+        """
         windows = []
         for image, face in candidates:
             step = cmath.rect(2 * face.width / LOOK_SIDE, math.radians(face.angle))
@@ -155,7 +158,7 @@ class YuNetDetector(Detector):
 
     @torch.inference_mode()
     def _propose(self, windows: Sequence[Window]) -> list[list[Detection]]:
-        """All that the network suspects in each window."""
+        """Every box that the network proposes as a face in each window, however weakly."""
         device = self.network.device
         found: list[list[Detection]] = [[] for _ in windows]
         for batch in _batches(windows, CPU_PIXELS if device.type == "cpu" else GPU_PIXELS):
@@ -173,7 +176,9 @@ class YuNetDetector(Detector):
 
 
 def _pyramid(image: Image.Image, smallest_face: int) -> Iterator[Window]:
-    """Tiles in which every face from `smallest_face` up is at some time of a width that the scan notices."""
+    """Tiles of the picture at several scales, so that every face from `smallest_face` up has a width that the network
+    finds in one of them.
+    """
     shrunk = max(1, min(smallest_face, *image.size) // SCANNED_WIDTHS[0])
     level = image.reduce(shrunk) if shrunk > 1 else image
     while True:

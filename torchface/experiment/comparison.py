@@ -36,11 +36,32 @@ def compare(
     device: str | torch.device = "auto",
     overrides: Mapping[str, Any] | None = None,
 ) -> Comparison:
-    """Tests every method on the same splits of every protocol. A method that fails gets a cell with its `reason`.
+    """Tests every method on the same splits of every protocol. It writes nothing; `write_comparison` does that.
 
-    `config` is a YAML file, a shipped comparison's name, or a mapping with `methods` and `protocols`. In a mapping, a
-    method may be a `Recognizer`, copies of whose stages are fitted. `overrides` are dotted settings for all the
-    protocols. Nothing is written: see `write_comparison`.
+    A method that fails does not stop the others. Its cell has the `reason`.
+
+    Parameters
+    ----------
+    config : str, Path or mapping
+        A YAML file, the name of a shipped comparison, or a mapping with `methods` and `protocols`. In a mapping, a
+        method may be a Recognizer, and copies of its stages are then fitted.
+    device : str or torch.device, default "auto"
+        Where to compute: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+    overrides : mapping or None, default None
+        Settings to change in all the protocols, by their dotted names.
+
+    Returns
+    -------
+    Comparison
+        `comparison[method, protocol]` has the `accuracy`, `spread`, `split_accuracies` and `p_value` of one cell.
+
+    Examples
+    --------
+    >>> from torchface import compare
+    >>> orl = {"data": {"path": "demo", "people": 10}, "split": {"train_per_person": 3, "repeats": 4}}
+    >>> comparison = compare({"methods": {"PCA": "eigenfaces", "CRC": "crc"}, "protocols": {"ORL": orl}})
+    >>> len(comparison["CRC", "ORL"].split_accuracies)
+    4
     """
     config, given = _described(config)
     comparison, device = Comparison(load_comparison(config, overrides)), resolve_device(device)
@@ -123,7 +144,9 @@ def _measured_together(
         return [replace(cell, seconds=cell.seconds / len(configs)) for _ in configs], noted
     if configs[0].choose_on_folds or not all(split.has_one_training_set for split in protocol.splits):
         results = [attempt(_measured, protocol, config, given) for config in configs]
-        pairs = [(Cell(reason=_reason(own)), {}) if isinstance(own, UserError) else own for own in results]
+        pairs = [
+            (Cell(reason=_reason(outcome)), {}) if isinstance(outcome, UserError) else outcome for outcome in results
+        ]
         return [cell for cell, _ in pairs], {text: items for _, noted in pairs for text, items in noted.items()}
 
     start, cells, method = time.perf_counter(), [Cell() for _ in configs], Method(protocol, configs[0], configs, given)
@@ -179,10 +202,13 @@ def _mark_best(cells: list[Cell], plan: Plan, significance: Significance) -> Non
 def _p_value(best: Cell, other: Cell, plan: Plan, significance: Significance) -> float:
     if len(plan.splits) == 1:
         return mcnemar_test(best.correct[0], other.correct[0])
-    tested = np.mean([len(own) for own in best.correct])
+    tested = np.mean([len(correct) for correct in best.correct])
     if significance == "paired":
         return paired_t_test(best.split_accuracies - other.split_accuracies, float(tested))
     trained = np.mean(
-        [len(own.other_pairs.folds) if own.other_pairs else len(own.train) + len(own.background) for own in plan.splits]
+        [
+            len(split.other_pairs.folds) if split.other_pairs else len(split.train) + len(split.background)
+            for split in plan.splits
+        ]
     )
     return corrected_t_test(best.split_accuracies - other.split_accuracies, float(tested), float(trained))

@@ -98,7 +98,7 @@ class Comparison:
     def caption(self, best: str, tied: str) -> str:
         """`best` and `tied` say how those cells are marked."""
         counts = set(self.split_counts.values())
-        of_pairs = [name for name, own in self.config.protocols.items() if own.split and own.split.pairs]
+        of_pairs = [name for name, protocol in self.config.protocols.items() if protocol.split and protocol.split.pairs]
         what = (
             f"Rank-1 accuracy (%), or for {some(of_pairs)} that of judging pairs" if of_pairs else "Rank-1 accuracy (%)"
         )
@@ -134,8 +134,13 @@ class Comparison:
             ahead = 0
             for name in self.columns:
                 rates = {method: self[method, name].split_accuracies for method in self.methods}
-                if len(own := rates.pop(winner)):
-                    ahead += int((own > np.max([np.full_like(own, -1), *filter(len, rates.values())], axis=0)).sum())
+                if len(winners_rates := rates.pop(winner)):
+                    ahead += int(
+                        (
+                            winners_rates
+                            > np.max([np.full_like(winners_rates, -1), *filter(len, rates.values())], axis=0)
+                        ).sum()
+                    )
             where = f" in {most} of {len(self.columns)} columns" if len(self.columns) > 1 else ""
             splits = counted(sum(self.split_counts.values()), "split")
             sentences.append(

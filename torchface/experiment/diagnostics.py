@@ -42,7 +42,7 @@ class Diagnostics:
     probes: dict[str, tuple[int, list[ShownProbe]]] = field(default_factory=dict)
 
     def offered(self, kind: type[Kind]) -> list[Kind]:
-        return [own for own in self.of_stages if isinstance(own, kind)]
+        return [diagnostic for diagnostic in self.of_stages if isinstance(diagnostic, kind)]
 
 
 @torch.no_grad()
@@ -60,7 +60,9 @@ def diagnose(
     probes = probes.thinned(MAX_POINTS)
     training = gallery.thinned(MAX_AVERAGED) if len(gallery) else probes
     offered = [*_mean_face(collect(training.floats())), *_offered(model, probes, tree, specs)]
-    found = Diagnostics([_on_cpu(own) for own in offered if show_faces or not isinstance(own, Pictures)])
+    found = Diagnostics(
+        [_on_cpu(diagnostic) for diagnostic in offered if show_faces or not isinstance(diagnostic, Pictures)]
+    )
     found.embedded_classes = probes.labels
     found.thumbnails = collect(probes.x).cpu().numpy() if show_faces else None
 
@@ -113,7 +115,10 @@ def _on_cpu(diagnostic: Diagnostic) -> Diagnostic:
 
 
 def _leading_components(model: Recognizer, probes: FeatureSet, features: Tensor) -> np.ndarray | None:
-    """Those of the model's own PCA, as the textbooks plot them, or else those of its features."""
+    """The points for the scatter plots.
+
+    They are the scores of the model's own PCA, as textbooks plot them. A model without one gets a PCA of its features.
+    """
     for stage in model.features:
         probes = executor.transform(stage, probes)
         if isinstance(stage, PCA):

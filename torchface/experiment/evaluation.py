@@ -28,9 +28,28 @@ from torchface.stages.feature_set import FeatureSet
 
 
 def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Result:
-    """Scores a model on the test set of the run that made it, or on all the images in `data` that are new to it.
+    """Scores a fitted model, on the test set of the run that made it or on other images.
 
-    `overrides` are dotted settings of the `data`, `distort` and `report` sections.
+    Parameters
+    ----------
+    model : Recognizer
+        The model.
+    data : str, Path or None, default None
+        The images to score it on. Any that it was trained on are left out. None takes its run's own test set.
+    overrides : mapping or None, default None
+        Settings of the `data`, `distort` and `report` sections, by their dotted names.
+
+    Returns
+    -------
+    Result
+        The rates and the predictions.
+
+    Examples
+    --------
+    >>> from torchface import evaluate, run_experiment
+    >>> result = run_experiment({"data": {"path": "demo", "people": 5}, "split": {"test": "9-10"}, "reject": None})
+    >>> evaluate(result.model).accuracy == result.accuracy
+    True
     """
     config = _evaluation_config(model, data, overrides)
     dataset = FaceDataset(**dict(config.data))

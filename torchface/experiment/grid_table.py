@@ -62,7 +62,7 @@ class GridTable:
     @property
     def whole_positions(self) -> list[float] | None:
         """The columns' values, if they are whole numbers."""
-        return self.positions if all(isinstance(own, int) for own in self.positions or ()) else None
+        return self.positions if all(isinstance(value, int) for value in self.positions or ()) else None
 
     @cached_property
     def has_spread(self) -> bool:

@@ -132,7 +132,9 @@ class Method:
 
     def rates(self, tree: StageTree, cells: Sequence[Config], gallery: FeatureSet, test: np.ndarray) -> np.ndarray:
         """Each cell's rank-1 rate, or NaN if it could not be fitted."""
-        return np.array([np.nan if own is None else own.mean() for own in self.correct(tree, cells, gallery, test)])
+        return np.array(
+            [np.nan if correct is None else correct.mean() for correct in self.correct(tree, cells, gallery, test)]
+        )
 
     def correct(
         self, tree: StageTree, cells: Sequence[Config], gallery: FeatureSet, test: np.ndarray

@@ -13,9 +13,10 @@ from torchface.data.splits.protocols import Split, make_splits
 
 
 class Plan:
-    """It rests on the config's `data`, `split` and `seed` alone. `splits` is empty where nothing declares any.
+    """The list of a config's images and their splits, which depend only on its `data`, `split` and `seed`.
 
-    Plans on the same data as an `earlier` one share its list of images, and all that either of them reads.
+    `splits` is empty if neither the config nor the data declares any. A plan on the same data as an `earlier` one
+    shares that plan's list of images, and whatever either of them reads.
     """
 
     def __init__(self, config: Config, earlier: Sequence["Plan"] = ()) -> None:

@@ -22,7 +22,10 @@ ESTIMATE_IMAGES = 1000
 
 
 class Protocol:
-    """It rests on the config's `data`, `image`, `split` and `seed` alone, so any method can be run on it."""
+    """A config's images, read and split.
+
+    It depends only on the config's `data`, `image`, `split` and `seed`, so any method can be run on it.
+    """
 
     def __init__(self, config: Config, device: torch.device, plan: Plan | None = None) -> None:
         self.config, self.device = config, device
@@ -87,14 +90,18 @@ class Protocol:
         return data, indices
 
     def require_everyone(self, gallery: FeatureSet) -> None:
-        """Refuses a saved model that would lack someone in silence."""
+        """Raises a UserError if someone has no usable training face, and so would be missing from the saved model."""
         faceless = np.setdiff1d(self.faces.targets[np.intersect1d(self.saved_training, self.used)], gallery.labels)
         if (len(faceless) and self.config.data.classes == "people" and not self.of_pairs) or not len(gallery):
             names = some(self.dataset.classes[index] for index in faceless) or "anyone"
             raise UserError(f"No training photo of {names} shows one clear face. Add one, or leave them out.")
 
     def images(self, indices: np.ndarray, distortion: Distortion | None = None) -> FeatureSet:
-        """The faces at these rising indices, as a part of a set that is kept, so that work on it can be shared."""
+        """The faces at these rising indices.
+
+        They are a subset of one set that is kept, so that features which were computed for one split also serve the
+        others.
+        """
         distortion = distortion or Distortion()
         whole = self.faces.all_in(self.used)
         if self.is_single:  # its sides share no image, and only the training side needs copies

@@ -19,7 +19,8 @@ SAMPLE = 24
 MIN_SIDE = 64
 # Face sets come in sizes up to this, and need no detector where there is none.
 MAX_THUMBNAIL_SIDE = 128
-# A picture in which no face is found is still no crop if it is larger: better an error than a model of backgrounds.
+# A larger picture is never taken for a cropped face, even if no face is found in it. An error is better than a model
+# that learns backgrounds.
 MAX_CROP_SIDE = 256
 # The detector's box covers less of a scene than this. It typically covers 0.58 of an ORL crop, and 0.3 to 0.5 of a
 # passport-style portrait.
@@ -32,7 +33,9 @@ MIN_COLOUR_SIDE, MIN_COLOURFULNESS, FOUND_SHARE = 48, 3, 0.8
 
 
 def kind_of_pictures(dataset: FaceDataset) -> Literal["photos", "colour crops", "crops"]:
-    """They are photos if a fair share of them are scenes, or most are portraits."""
+    """Whether the pictures are photos or cropped faces. They are photos if a fair share are scenes, or most are
+    portraits.
+    """
 
     def framing(index: int) -> tuple[str, bool] | None:
         try:

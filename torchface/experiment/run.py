@@ -42,10 +42,30 @@ def run_experiment(
     device: str | torch.device = "auto",
     overrides: Mapping[str, Any] | None = None,
 ) -> Result:
-    """Trains and tests as a config says: a YAML file, a shipped config's name, or a mapping of sections.
+    """Trains and tests as a config says. It writes nothing; `write_run` does that.
 
-    Copies of a `recognizer`'s stages take the place of the config's, and the grid and `overrides` then apply to them.
-    `overrides` are dotted settings, as `--set` takes them. Nothing is written: see `write_run`.
+    Parameters
+    ----------
+    config : str, Path or mapping
+        A YAML file, the name of a shipped config, or a mapping of its sections.
+    recognizer : Recognizer or None, default None
+        Copies of its stages take the place of the config's. The grid and `overrides` then apply to them.
+    device : str or torch.device, default "auto"
+        Where to compute: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+    overrides : mapping or None, default None
+        Settings to change, by the dotted names that `--set` takes, such as `{"pca.components": 50}`.
+
+    Returns
+    -------
+    Result
+        The rates, the predictions, the `grid` and the fitted `model`.
+
+    Examples
+    --------
+    >>> from torchface import run_experiment
+    >>> result = run_experiment({"data": {"path": "demo", "people": 5}, "split": {"test": "9-10"}, "reject": None})
+    >>> result.accuracy, result.test_count
+    (1.0, 10)
     """
     with collecting_notes() as noted:
         config, given = _configured(config, recognizer, overrides)

@@ -37,11 +37,11 @@ class Records:
     @property
     def correct(self) -> list[np.ndarray]:
         """By split: whether each probe, or each pair, was got right."""
-        return [own.correct for own in self.pairs] or [own.correct for own in self.known]
+        return [fold.correct for fold in self.pairs] or [split.correct for split in self.known]
 
     @property
     def rates(self) -> np.ndarray:
-        return np.array([own.mean() for own in self.correct])
+        return np.array([correct.mean() for correct in self.correct])
 
 
 class Runner:
@@ -126,8 +126,8 @@ class Runner:
         rates = np.full(len(self.cells), np.nan)
         for index, cell in enumerate(self.cells):
             runner = Runner(self.method.of_cell(cell))
-            if isinstance(error := attempt(runner._test, number, own := Records()), UserError):
+            if isinstance(error := attempt(runner._test, number, of_cell := Records()), UserError):
                 records.cell_errors.append(str(error))
             else:
-                rates[index] = own.rates[0]
+                rates[index] = of_cell.rates[0]
         return rates

@@ -19,7 +19,8 @@ WORK_SIDE = 48
 WINDOW = (24, 20)
 START_ANGLES = (0, -12, 12)
 STEPS = 10
-# The pull back to the box, for scale, rotation, and shift across and down, beside the pull of the picture itself.
+# How strongly the fit is held to the detector's box, compared with how strongly the picture moves it. The numbers are
+# for the scale, the rotation, the shift across and the shift down.
 PULL = (1, 0.1, 1, 0.1)
 ROUNDS = 3
 TEMPLATE_FACES = 500
@@ -28,12 +29,32 @@ MAX_STRETCH, MAX_SHIFT = 0.5, 6
 
 
 class Align(ImageStage):
-    """Fits each face to the training set's mean by Gauss-Newton steps, then cuts out `size` pixels of it.
+    """Shifts, scales and turns each loosely cropped face to fit the mean training face.
 
-    (N, C, H, W) -> (N, C, *size). `span` is the share of the input's height that the result covers.
+    It takes (N, C, H, W) images, and cuts a picture of `size` out of each. The fit is found by Gauss-Newton steps.
+
+    Parameters
+    ----------
+    size : (int, int), default (66, 47)
+        The height and width of the result, in pixels.
+    span : float, default 0.68
+        The share of the input's height that the result covers.
+
+    Attributes
+    ----------
+    template : tensor
+        The mean face that the others are fitted to.
+
+    Examples
+    --------
+    >>> from torchface import Align, FaceDataset
+    >>> x = FaceDataset("demo", size=(56, 46), people=10).load() / 255
+    >>> Align(size=(24, 20)).fit(x)(x).shape
+    torch.Size([100, 1, 24, 20])
     """
 
-    refit_in_folds = False  # the mean of many faces is nobody's
+    # The mean of many faces says nothing about any one person, so calibration may use it for strangers too.
+    refit_in_folds = False
 
     template: Tensor  # (*WINDOW): the mean of the aligned faces, with their contrast normalised
 
@@ -62,14 +83,17 @@ class Align(ImageStage):
         return blur(local_contrast(small, 2.0), 0.5)
 
     def _poses(self, edges: Tensor) -> Tensor:
-        """(N, 4): the a, b, x and y of `similarity`. Inverse-compositional Lucas-Kanade, from a few starting angles."""
+        """Each face's pose, as the (N, 4) numbers a, b, x and y that `similarity` takes.
+
+        They are found by the inverse-compositional Lucas-Kanade method, which is started from a few different angles.
+        """
         template = self.template
         down, across = torch.gradient(template)
         ys, xs = (torch.arange(side, dtype=edges.dtype, device=edges.device) - (side - 1) / 2 for side in WINDOW)
         ys = ys[:, None]
         slopes = torch.stack([across * xs + down * ys, down * xs - across * ys, across, down]).flatten(1)
         target = template.flatten()
-        # Projecting the template out makes the fit blind to how strongly a face shows it.
+        # The template's own direction is taken out, so that the fit does not depend on the contrast of the face.
         slopes = slopes - torch.outer(slopes @ target, target) / target.square().sum().clamp(min=1e-12)
         normal = slopes @ slopes.T
         # The detector's box is good evidence too, so a pull towards the start keeps a turned head from drifting.
@@ -103,7 +127,10 @@ class Align(ImageStage):
 
 
 def _inverse(matrix: Tensor) -> Tensor:
-    """Of a small positive definite matrix. ONNX has no such operator, so for export it is Gauss-Jordan elimination."""
+    """The inverse of a small positive definite matrix.
+
+    ONNX has no operator for that, so an exported graph uses Gauss-Jordan elimination.
+    """
     if not torch.compiler.is_exporting():
         return torch.linalg.inv_ex(matrix).inverse
     identity = torch.eye(len(matrix)).to(matrix)

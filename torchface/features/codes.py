@@ -17,7 +17,8 @@ from torchface.stages.imaging import ImageStage
 
 SIDE = 5
 FREQUENCIES = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (1, 2), (2, 1), (2, 2))
-# Codes are counted in this many hard parts of a cell, down and across, which are then pooled softly.
+# Each cell is divided into this many parts, down and across. The codes are counted in each part, and the cells are then
+# Gaussian averages of those counts.
 PARTS = (2, 3)
 # In a flat area the responses are rounding error, whose signs would differ between devices.
 DEAD_ZONE = 1e-3
@@ -25,9 +26,31 @@ Filters = Annotated[Count, Field(le=len(FREQUENCIES))]
 
 
 class Codes(ImageStage):
-    """DCTNet codes: (N, C, H, W) images -> (N, maps * 2**bits, *cells) square-rooted histograms.
+    """Histograms of the binary codes of DCTNet, which is PCANet with fixed cosine filters.
 
-    It filters the image `maps` ways, filters each result `bits` ways, and counts the patterns of signs in each cell.
+    It filters the image, filters each result again, and takes the signs of the second results as the bits of a code.
+    Each cell counts its codes, and gives the square roots of the counts. It takes (N, C, H, W) images, gives `maps *
+    2**bits` numbers for each cell, and learns nothing.
+
+    Parameters
+    ----------
+    maps : int, default 8
+        How many filters the first round has.
+    bits : int, default 6
+        How many filters the second round has.
+    cells : (int, int), default (8, 3)
+        How many cells the image is divided into, down and across.
+
+    References
+    ----------
+    Ng and Teoh, "DCTNet: a simple learning-free approach for face recognition", 2015.
+
+    Examples
+    --------
+    >>> from torchface import Codes, FaceDataset
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> Codes(maps=2, bits=3, cells=(4, 2))(x).shape
+    torch.Size([100, 16, 4, 2])
     """
 
     @checked

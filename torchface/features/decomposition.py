@@ -73,7 +73,7 @@ def decompose(
     dtype = as_float(example).dtype
     axes = vectors[: min(len(spectrum), wanted(spectrum, total_variance))]
     if rows is not None:
-        # Faint axes are small differences of large rows.
+        # An axis of little variance is a small difference between large rows, so it must be computed in float64.
         work = dtype if spectrum[len(axes) - 1] > FLOAT32_RANGE * spectrum[0] else torch.float64
         scales = (spectrum[: len(axes), None] * (len(rows) - 1)).rsqrt()
         axes = inner((axes * scales).to(work), rows.to(work, copy=True).sub_(mean.to(work)).T)
@@ -92,13 +92,16 @@ def _by_svd(x: Tensor) -> _Solution:
     # CUDA's default driver iterates only to a tolerance, and loses the small singular values.
     _, singular, vectors = torch.linalg.svd(x - mean, full_matrices=False, driver="gesvd" if x.is_cuda else None)
     spectrum = singular[: len(x) - 1].square() / (len(x) - 1)
-    # SVD takes no products, so it resolves the square of their range, if the data does.
+    # SVD works on the rows and not on their products, so with float64 data it can resolve far smaller eigenvalues.
     rank_cut = 1e-26 if x.dtype == torch.float64 else RANK_CUT
     return _Solution(mean, spectrum, vectors, spectrum.sum(), x[:1], rank_cut=rank_cut)
 
 
 def _without_forming(x: Any, count: int) -> _Solution | None:
-    """For a few components of data that is large both ways. A GPU, like int8, forms the matrix too quickly to gain."""
+    """Finds a few components of many long rows without forming the covariance matrix.
+
+    On a GPU, or with int8 products, forming that matrix is so fast that nothing would be gained.
+    """
     if not isinstance(x, Tensor) or not x.is_cpu or has_exact_products(x) or x.numel() > MAX_COPIED:
         return None
     if not is_quicker_unformed(min(len(x), x.shape[1:].numel()), count):
@@ -106,7 +109,8 @@ def _without_forming(x: Any, count: int) -> _Solution | None:
     x = training_rows(x, x.device, keep_uint8=True)
     mean = column_sums(x) / len(x)
     centred = x.to(torch.float32, copy=True).sub_(mean.float())
-    centred -= centred.mean(0)  # what float32 could not hold of the mean
+    # Rounding to float32 leaves a little of the mean behind, which is taken out here.
+    centred -= centred.mean(0)
     total = torch.linalg.vector_norm(centred, dim=1).double().square().sum()
     # Scaled so that squares stay within float32.
     if not 1e-30 < total < 1e60 or not (found := unformed_eigenpairs(centred.div_(total.sqrt().float()), count)):

@@ -26,12 +26,27 @@ class _NetworkStage(ImageStage):
 
 
 class SFaceEmbedder(_NetworkStage):
-    """The pretrained SFace: (N, C, H, W) faces that are aligned as it expects -> (N, 128) embeddings.
+    """The pretrained SFace network, which describes a face by 128 numbers.
 
-    They are OpenCV's, at unit length, unless they are `balanced`. Those are evened out so that babies, blurred faces
-    and other hard kinds do not all look alike. They have a length of 1 or less, and are compared by the dot product.
+    It takes (N, C, H, W) faces that are already aligned, and learns nothing. The `yunet` detector aligns the faces in
+    photos, and LandmarkAlign those that are already cropped.
 
-    The `yunet` detector aligns the faces in photos, and the `landmarks` stage those that are already cropped.
+    Parameters
+    ----------
+    balanced : bool, default False
+        False gives OpenCV's embeddings, of length 1. True evens them out, so that babies, blurred faces and other hard
+        kinds do not all look alike. Those have a length of 1 or less, and are compared by their dot product.
+
+    References
+    ----------
+    Zhong and others, "SFace: sigmoid-constrained hypersphere loss for robust face recognition", 2021.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, LandmarkAlign, SFaceEmbedder
+    >>> x = FaceDataset("demo", size=(112, 92), people=10).load() / 255
+    >>> SFaceEmbedder(balanced=True)(LandmarkAlign()(x[:2])).shape
+    torch.Size([2, 128])
     """
 
     is_pretrained = True
@@ -56,9 +71,21 @@ class SFaceEmbedder(_NetworkStage):
 
 
 class LandmarkAlign(_NetworkStage):
-    """Aligns cropped faces on the five landmarks that YuNet finds: (N, C, H, W) -> (N, 3, 112, 112).
+    """Aligns cropped faces for SFace, on the eyes, nose and mouth that the pretrained YuNet finds.
 
-    Where it finds none, as in the dark, it takes them to be where they usually are in a tight crop.
+    Where it finds none, as in the dark, it takes them to be where they usually are in a tight crop. It takes (N, C, H,
+    W) images, gives (N, 3, 112, 112) ones, and learns nothing.
+
+    References
+    ----------
+    Wu, Peng and Yu, "YuNet: a tiny millisecond-level face detector", 2023.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, LandmarkAlign
+    >>> x = FaceDataset("demo", size=(112, 92), people=10).load() / 255
+    >>> LandmarkAlign()(x[:2]).shape
+    torch.Size([2, 3, 112, 112])
     """
 
     usual: Tensor

@@ -12,7 +12,18 @@ from torchface.stages.stage import Stage
 
 
 class Equalize(Stage):
-    """Spreads each image's grey levels evenly over 0-1, as OpenCV's `equalizeHist` does over 0-255. Keeps the shape."""
+    """Histogram equalisation, which spreads each image's grey levels evenly.
+
+    It does over 0-1 what OpenCV's `equalizeHist` does over 0-255. It takes (N, C, H, W) images, keeps their shape, and
+    learns nothing.
+
+    Examples
+    --------
+    >>> from torchface import Equalize, FaceDataset
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> float(Equalize()(x / 2).max())
+    1.0
+    """
 
     @checked
     def __init__(self) -> None:

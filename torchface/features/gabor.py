@@ -14,14 +14,37 @@ from torchface.ops.filters import filter_bank, grey, pool
 from torchface.settings import Count, checked
 from torchface.stages.imaging import ImageStage
 
-ENVELOPE = 0.6  # its deviation, in wavelengths
+# The standard deviation of each filter's Gaussian envelope, in wavelengths.
+ENVELOPE = 0.6
 Wavelength = Annotated[float, Field(ge=2, le=64)]
 
 
 class Gabor(ImageStage):
-    """Gabor magnitudes for each of `wavelengths`, in pixels, and `directions`, pooled over a grid of `cells`.
+    """Measures how strong the edges of each size and direction are, in each part of the image.
 
-    (N, C, H, W) images -> (N, wavelengths * directions, *cells).
+    It filters the image with Gabor wavelets, and averages the magnitudes over a grid of cells. It takes (N, C, H, W)
+    images, gives a map of the cells for each wavelength and direction, and learns nothing.
+
+    Parameters
+    ----------
+    wavelengths : sequence of float, default (3, 4.2, 6, 8.5, 12)
+        The wavelengths of the filters, in pixels.
+    directions : int, default 8
+        How many evenly spaced directions each wavelength has.
+    cells : (int, int), default (12, 10)
+        How many cells the image is divided into, down and across.
+
+    References
+    ----------
+    Liu and Wechsler, "Gabor feature based classification using the enhanced Fisher linear discriminant model for face
+    recognition", 2002.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, Gabor
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> Gabor(wavelengths=(3, 6), directions=4, cells=(6, 5))(x).shape
+    torch.Size([100, 8, 6, 5])
     """
 
     @checked
@@ -64,6 +87,7 @@ def _bank(wavelengths: tuple[float, ...], directions: int) -> Tensor:
         envelope /= envelope.sum()
         for angle in (turn * math.pi / directions for turn in range(directions)):
             wave = (2j * math.pi / wavelength * (x * math.cos(angle) + y * math.sin(angle))).exp()
-            filters.append(envelope * (wave - (envelope * wave).sum()))  # blind to even brightness
+            # Each filter is made to sum to 0, so that an evenly bright patch gives no response.
+            filters.append(envelope * (wave - (envelope * wave).sum()))
     bank = torch.stack(filters)[:, None]
     return torch.cat([bank.real, bank.imag])

@@ -16,10 +16,41 @@ ROUNDS_BETWEEN_CHECKS = 10
 
 
 class ICA(Projection):
-    """Whitens by PCA, then turns the axes until the scores are as far from Gaussian as possible (log cosh).
+    """Independent component analysis, by symmetric FastICA.
 
-    (N, D) -> (N, components), where `components` is a count or a share of the variance. It stops after `iterations`,
-    or once no axis turns by more than `tolerance`. After `fit`, `basis` is the unmixing matrix.
+    It whitens the rows by PCA, and then turns the axes until the scores are as unlike a normal distribution as they can
+    be. It takes (N, D) rows, and gives (N, components) scores.
+
+    Parameters
+    ----------
+    components : int or float, default 50
+        How many components to find. A float keeps that share of the variance.
+    iterations : int, default 200
+        The most steps that it takes.
+    tolerance : float, default 0.0001
+        It stops once no axis turns by more than this in a step.
+    seed : int, default 0
+        Seeds the axes that it starts from. In a config, it follows the config's own `seed` unless you set it.
+
+    Attributes
+    ----------
+    mean : (D,) tensor
+        The mean of the training rows.
+    basis : (components, D) tensor
+        The unmixing matrix.
+
+    References
+    ----------
+    Hyvärinen, "Fast and robust fixed-point algorithms for independent component analysis", 1999.
+
+    Bartlett, Movellan and Sejnowski, "Face recognition by independent component analysis", 2002.
+
+    Examples
+    --------
+    >>> from torchface import ICA, FaceDataset
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> ICA(components=5).fit(x)(x).shape
+    torch.Size([100, 5])
     """
 
     @checked

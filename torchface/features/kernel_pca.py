@@ -23,13 +23,40 @@ ROUNDINGS = 100
 
 
 class KernelPCA(Nested):
-    """PCA in the space that a kernel stands for: (N, D) -> (N, components). Before `LDA`, it is kernel Fisherfaces.
+    """PCA in the space that a kernel stands for. Followed by LDA, it gives kernel Fisherfaces.
 
-    The "rbf" kernel is `exp(-gamma ‖x - y‖²)`, the "polynomial" (or "poly") one is `(gamma x·y + 1) ** degree`, and the
-    "linear" one is `x·y`. By default `gamma` follows the spread of the training rows, and all components are kept.
+    It takes (N, D) rows, and gives (N, components) scores. It compares each new row with all the training rows, and so
+    keeps them.
 
-    After `fit` it has `eigenvalues`, those of the centred kernel matrix as in scikit-learn, and `basis`, which says how
-    much of each training row is in each component. It keeps all the training rows.
+    Parameters
+    ----------
+    components : int or None, default None
+        How many components to keep. None keeps all that the data has.
+    kernel : "rbf", "polynomial", "poly" or "linear", default "rbf"
+        The kernels are `exp(-gamma ‖x - y‖²)`, `(gamma x·y + 1) ** degree` under both of its names, and `x·y`.
+    gamma : float or None, default None
+        None takes 0.25 over the mean squared distance between two training rows, or for the polynomial kernel, 1 over
+        their mean squared length.
+    degree : int, default 3
+        The power of the polynomial kernel.
+
+    Attributes
+    ----------
+    basis : (components, N) tensor
+        How much of each training row is in each component.
+    eigenvalues : (components,) tensor
+        Those of the centred kernel matrix, as in scikit-learn.
+
+    References
+    ----------
+    Schölkopf, Smola and Müller, "Nonlinear component analysis as a kernel eigenvalue problem", 1998.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, KernelPCA
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> KernelPCA(components=20).fit(x)(x).shape
+    torch.Size([100, 20])
     """
 
     keeps_training_images = True

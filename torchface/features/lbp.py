@@ -18,11 +18,29 @@ EPSILON = torch.finfo(torch.float32).eps
 
 
 class LBP(ImageStage):
-    """Local binary patterns: (N, C, H, W) images -> (N, cells * 256) histograms, each of which sums to 1.
+    """Histograms of local binary patterns, as OpenCV's LBPH computes them.
 
-    A pixel's pattern says which of eight points around it, `radius` pixels away, are at least as bright as it is.
-    `cells` is the number of cells down and across, or one number for both. Pixels are taken in 256 grey levels. The
-    histograms are best compared by `KNN(metric="chi_square")`.
+    A pixel's pattern says which of eight points around it are at least as bright as it is, in 256 grey levels. Each
+    cell of the image counts its patterns, in a histogram that sums to 1. It takes (N, C, H, W) images, gives 256
+    numbers for each cell, and learns nothing. The histograms are best compared by `KNN(metric="chi_square")`.
+
+    Parameters
+    ----------
+    cells : int or (int, int), default 8
+        How many cells the image is divided into, down and across. One number stands for both.
+    radius : int, default 1
+        How many pixels away the eight points are.
+
+    References
+    ----------
+    Ahonen, Hadid and Pietikäinen, "Face description with local binary patterns", 2006.
+
+    Examples
+    --------
+    >>> from torchface import LBP, FaceDataset
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> LBP(cells=2)(x).shape
+    torch.Size([100, 1024])
     """
 
     @checked

@@ -29,15 +29,44 @@ class _Scatter(NamedTuple):
 
 
 class LDA(Nested, Projection):
-    """Projects rows on the directions of most between-class over within-class scatter: (N, D) -> (N, components).
+    """Linear discriminant analysis, which after PCA gives Fisherfaces.
 
-    `components` is a count, a share of the eigenvalue sum, or None for one fewer than the classes. The within-class
-    covariance is moved by `shrinkage` towards a multiple of the identity; "auto" estimates that from the data.
-    `scaling` gives each direction unit variance "within" a class, as scikit-learn does, or "unit" length, as the
-    Fisherfaces paper does. "opencv" gives unit length to the part of each that is new beside the earlier ones, and
-    weights all classes alike, as OpenCV does.
+    It finds the directions along which different people lie far apart, while each person's images lie close together.
+    It takes (N, D) rows with their labels, and gives (N, components) scores.
 
-    After `fit` it has `mean` (D,), `basis` (components, D) and `eigenvalues`.
+    Parameters
+    ----------
+    components : int, float or None, default None
+        How many directions to keep. A float keeps that share of the sum of the eigenvalues. None keeps one fewer than
+        there are classes, which is all of them.
+    shrinkage : float or "auto", default "auto"
+        How far, from 0 to 1, the within-class covariance is moved towards a multiple of the identity. A few images
+        cannot estimate that matrix well. "auto" works the amount out from the data.
+    scaling : "within", "unit" or "opencv", default "within"
+        "within" gives each direction a variance of 1 within a class, as scikit-learn does. "unit" gives it a length of
+        1, as the Fisherfaces paper does. "opencv" gives a length of 1 to the part that is at right angles to the
+        earlier directions, and weights all classes alike, as OpenCV does.
+
+    Attributes
+    ----------
+    mean : (D,) tensor
+        The mean of the training rows.
+    basis : (components, D) tensor
+        The directions, as rows.
+    eigenvalues : (components,) tensor
+        For each direction, the variance between the classes over that within them.
+
+    References
+    ----------
+    Belhumeur, Hespanha and Kriegman, "Eigenfaces vs. Fisherfaces", 1997.
+
+    Examples
+    --------
+    >>> from torchface import LDA, FaceDataset
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> LDA().fit(x, y)(x).shape
+    torch.Size([100, 9])
     """
 
     fits_from_batches = True

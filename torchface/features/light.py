@@ -8,10 +8,29 @@ from torchface.stages.imaging import ImageStage
 
 
 class Light(ImageStage):
-    """Gamma correction and local contrast normalisation, after Tan and Triggs: (N, C, H, W) -> (N, 1, H, W).
+    """Evens out the lighting, by gamma correction and local contrast normalisation.
 
-    It lifts shadows by the power `gamma`. If `contrast` is set, it then takes each pixel less the mean over that many
-    pixels around it, divided by the deviation there.
+    It takes (N, C, H, W) images, gives (N, 1, H, W) ones, and learns nothing.
+
+    Parameters
+    ----------
+    gamma : float, default 0.2
+        Each pixel is raised to this power, which lifts the shadows.
+    contrast : float or None, default None
+        If it is set, each pixel then has the mean of its surroundings taken off, and is divided by their standard
+        deviation. The number is the width of those surroundings, in pixels.
+
+    References
+    ----------
+    Tan and Triggs, "Enhanced local texture feature sets for face recognition under difficult lighting conditions",
+    2010.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, Light
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> Light(contrast=2)(x).shape
+    torch.Size([100, 1, 28, 23])
     """
 
     @checked

@@ -13,13 +13,42 @@ from torchface.stages.diagnostics import Inspection, Pictures
 
 
 class LPP(GraphEmbedding):
-    """Projects rows on the directions in which linked images stay closest: (N, D) -> (N, components).
+    """Locality preserving projections, which on faces give Laplacianfaces.
 
-    Images of one person are linked, with their cosine as the weight. With `neighbors`, each image is linked to that
-    many nearest ones instead, and no labels are needed. `components` is by default one fewer than the classes, or 50
-    with `neighbors`. `ridge` is by default 0.01 times the rows' mean squared length, so their scale does not matter.
+    It links images that belong together, with their cosine as the weight of the link, and finds the directions along
+    which linked images stay closest. It takes (N, D) rows, and gives (N, components) scores.
 
-    After `fit` it has `mean` (D,), `basis` (components, D) with rows of unit length, and `eigenvalues`.
+    Parameters
+    ----------
+    components : int or None, default None
+        How many directions to keep. None keeps one fewer than there are classes, or 50 with `neighbors`.
+    ridge : float or None, default None
+        It is added to the diagonal of the eigenproblem, which keeps a few images from being fitted too closely. None
+        takes 0.01 times the mean squared length of the rows, so that their scale does not matter.
+    neighbors : int or None, default None
+        If it is set, each image is linked to so many nearest images, and no labels are needed. None links the images of
+        each person.
+
+    Attributes
+    ----------
+    mean : (D,) tensor
+        The mean of the training rows.
+    basis : (components, D) tensor
+        The directions, as rows of length 1.
+    eigenvalues : (components,) tensor
+        The eigenvalue of each direction, falling.
+
+    References
+    ----------
+    He, Yan, Hu, Niyogi and Zhang, "Face recognition using Laplacianfaces", 2005.
+
+    Examples
+    --------
+    >>> from torchface import LPP, FaceDataset
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> LPP().fit(x, y)(x).shape
+    torch.Size([100, 9])
     """
 
     unit_ridge = 0.01  # as in Cai's code

@@ -11,10 +11,26 @@ from torchface.stages.stage import Augmentation
 
 
 class Mirror(Augmentation):
-    """Adds a left-right copy of each (C, H, W) training image, and leaves probes as they are.
+    """Adds a mirrored copy of each training image, and leaves test images as they are.
 
-    `wccn` counts each copy by `weight`; other stages take it as one more example. Sets of more than `up_to` images get
-    no copies, since they gain little at twice the cost.
+    The copies teach later stages that a face which turns the other way is still the same person. They are made when a
+    Recognizer is fitted.
+
+    Parameters
+    ----------
+    weight : float, default 1
+        How much WCCN counts each copy. Other stages take a copy as one more image.
+    up_to : int, default 3000
+        A training set of more images than this gets no copies, since it would gain little at twice the cost.
+
+    Examples
+    --------
+    >>> from torchface import KNN, FaceDataset, Mirror, Recognizer
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> model = Recognizer([Mirror()], KNN(), reject=None).fit(x, y)
+    >>> len(model.classifier.gallery)
+    200
     """
 
     @checked

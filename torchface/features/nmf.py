@@ -28,12 +28,36 @@ _negative_part = partial(torch.clamp, max=0)
 
 
 class NMF(Stage):
-    """Describes each row as a non-negative mixture of non-negative parts: (N, D) -> (N, components) codes.
+    """Non-negative matrix factorisation, which describes a face as a sum of parts.
 
-    The parts and the codes minimise the squared error. `components` is by default 50, or as many as the data allows.
-    Training ends after `iterations` rounds, or once a round lowers the error by less than the share `tolerance`.
+    Neither the parts nor their amounts may be negative, and both are chosen to rebuild the training rows with the least
+    squared error. It takes (N, D) rows, and gives the (N, components) amounts.
 
-    After `fit` it has `basis` (components, D), the parts, each of unit length.
+    Parameters
+    ----------
+    components : int or None, default None
+        How many parts to find. None takes 50, or as many as the data allows.
+    iterations : int, default 200
+        The most rounds of training.
+    tolerance : float, default 0.0003
+        Training ends once a round lowers the error by less than this share.
+
+    Attributes
+    ----------
+    basis : (components, D) tensor
+        The parts, as rows of length 1.
+
+    References
+    ----------
+    Lee and Seung, "Learning the parts of objects by non-negative matrix factorization", 1999.
+
+    Examples
+    --------
+    >>> from torchface import NMF, FaceDataset
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> amounts = NMF(components=8).fit(x)(x)
+    >>> amounts.shape, bool((amounts >= 0).all())
+    (torch.Size([100, 8]), True)
     """
 
     basis: Tensor

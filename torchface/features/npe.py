@@ -15,11 +15,41 @@ REBUILDING_RIDGE = 1e-8
 
 
 class NPE(GraphEmbedding):
-    """Projects rows on the directions in which neighbours best rebuild each image: (N, D) -> (N, components).
+    """Neighbourhood preserving embedding.
 
-    An image's neighbours are that person's other images. With `neighbors`, they are that many nearest ones instead,
-    and no labels are needed. The other settings, and what it has after `fit`, are those of `LPP`, but the default
-    `ridge` is 0.00001 times the rows' mean squared length.
+    It writes each image as a mixture of the images that it is linked to, and finds the directions along which those
+    mixtures still fit best. It takes (N, D) rows, and gives (N, components) scores.
+
+    Parameters
+    ----------
+    components : int or None, default None
+        How many directions to keep. None keeps one fewer than there are classes, or 50 with `neighbors`.
+    ridge : float or None, default None
+        It is added to the diagonal of the eigenproblem, which keeps a few images from being fitted too closely. None
+        takes 0.00001 times the mean squared length of the rows, so that their scale does not matter.
+    neighbors : int or None, default None
+        If it is set, each image is linked to so many nearest images, and no labels are needed. None links the images of
+        each person.
+
+    Attributes
+    ----------
+    mean : (D,) tensor
+        The mean of the training rows.
+    basis : (components, D) tensor
+        The directions, as rows of length 1.
+    eigenvalues : (components,) tensor
+        The eigenvalue of each direction, falling.
+
+    References
+    ----------
+    He, Cai, Yan and Zhang, "Neighborhood preserving embedding", 2005.
+
+    Examples
+    --------
+    >>> from torchface import NPE, FaceDataset
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> NPE(components=15, neighbors=5).fit(x)(x).shape
+    torch.Size([100, 15])
     """
 
     # Under changing light, a person's images rebuild each other in the directions of the light too. Those vary most, so

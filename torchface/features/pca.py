@@ -23,14 +23,46 @@ REBUILT_FROM = range(20, 161, 20)
 
 
 class PCA(Nested, Projection):
-    """Projects centred rows on the directions of most variance: (N, D) -> (N, components).
+    """Principal component analysis, which on faces gives eigenfaces.
 
-    `components` is a count; a share of the variance such as 0.95; "tail" for where the eigenvalues go flat; "fisher"
-    for the number of rows less the number of classes, as in Fisherfaces; or None for the rank. `drop` leaves out that
-    many of those from the front, where lighting tends to be. `whiten` brings each score to unit variance.
+    It finds the directions in which the training images vary most, and describes each image by its position along them.
+    It takes (N, D) rows, or images, which it flattens, and gives (N, components) scores. As the first stage of a
+    Recognizer, it works in grey levels of 0-255, as OpenCV and MATLAB do.
 
-    After `fit` it has `mean` (D,), an orthonormal `basis` (components, D), `eigenvalues` and `explained`. As the first
-    stage of a Recognizer, it gives these and its scores in grey levels of 0-255, as OpenCV and MATLAB do.
+    Parameters
+    ----------
+    components : int, float, "tail", "fisher" or None, default None
+        How many components to keep. A float such as 0.95 keeps that share of the variance. "tail" stops where the
+        eigenvalues go flat. "fisher" keeps the number of rows less the number of classes, as Fisherfaces do. None keeps
+        all that the data has.
+    whiten : bool, default False
+        Whether to scale each score to a variance of 1.
+    drop : int, default 0
+        How many of those components to leave out from the front, where changes of lighting tend to be.
+    solver : "auto", "eigh" or "svd", default "auto"
+        How the components are found. "auto" chooses the fastest way for the size of the data.
+
+    Attributes
+    ----------
+    mean : (D,) tensor
+        The mean of the training rows.
+    basis : (components, D) tensor
+        The eigenfaces, as orthonormal rows.
+    eigenvalues : (components,) tensor
+        The variance along each component, with the divisor N - 1.
+
+    References
+    ----------
+    Turk and Pentland, "Eigenfaces for recognition", 1991.
+
+    Examples
+    --------
+    >>> from torchface import PCA, FaceDataset
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> pca = PCA(components=20).fit(x)
+    >>> scores = pca(x)
+    >>> scores.shape, pca.reconstruct(scores).shape
+    (torch.Size([100, 20]), torch.Size([100, 644]))
     """
 
     eigenvalues: Tensor  # variances, with divisor N - 1
@@ -66,11 +98,11 @@ class PCA(Nested, Projection):
         """One decomposition serves every dimension. It takes pixels as uint8, whose products are quick and exact."""
         errors: dict[PCA, UserError | None] = {}
         sharing = defaultdict(list)
-        for stage, own in zip(stages, data, strict=True):
-            sharing[own, stage.solver].append(stage)
-        for (own, _), group in sharing.items():
-            freedom = len(own.y) - len(own.classes)
-            found = attempt(lambda: _decompose(own.x, group, freedom))  # noqa: B023
+        for stage, training in zip(stages, data, strict=True):
+            sharing[training, stage.solver].append(stage)
+        for (training, _), group in sharing.items():
+            freedom = len(training.y) - len(training.classes)
+            found = attempt(lambda: _decompose(training.x, group, freedom))  # noqa: B023
             for stage in group:
                 errors[stage] = (
                     found
@@ -84,7 +116,8 @@ class PCA(Nested, Projection):
         return rows.div_(self.input_scale) if x.dtype == torch.uint8 else rows
 
     def forward(self, x: Tensor) -> Tensor:
-        # The mean less the scaled rows takes one pass over them, and their difference would take two.
+        # `addcmul` scales the rows and subtracts them from the mean in one pass. That gives the wrong sign, hence the
+        # minus.
         scores = -inner(torch.addcmul(self.mean, x, self.input_scale, value=-1), self.basis)
         return scores * self.eigenvalues.rsqrt() if self.whiten else scores
 
@@ -109,7 +142,7 @@ class PCA(Nested, Projection):
         return self.eigenvalues / self.total_variance
 
     def diagnostics(self, inspection: Inspection) -> Iterator[Diagnostic]:
-        """Those of the widest PCA on the grid, since it holds this one."""
+        """The spectrum and the eigenfaces. With a grid, they are those of its PCA with the most components."""
         alike = [other for other in inspection.alternatives if other.drop == self.drop]
         widest = max([self, *alike], key=lambda stage: len(stage.basis))
         known = (stage.eigenvalues if stage._spectrum is None else stage._spectrum for stage in (self, widest))
@@ -132,7 +165,9 @@ class PCA(Nested, Projection):
         yield Pictures("reconstructions", "A face from its components", caption, [*rebuilt, ("Original", probe[0])])
 
     def _wanted(self, spectrum: Tensor, total_variance: Tensor, freedom: int | None) -> int:
-        """`freedom` is the number of rows less the number of classes, if there are labels."""
+        """How many components the setting asks for. `freedom` is the number of rows minus that of classes, if there are
+        labels.
+        """
         if isinstance(self.components, int):
             return self.components
         if isinstance(self.components, float):

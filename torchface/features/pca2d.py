@@ -14,9 +14,33 @@ from torchface.stages.inputs import as_float, as_tensor, finite, to_float
 
 
 class PCA2D(Nested, ImageStage):
-    """Projects each row of pixels on the directions in which rows vary most: (N, C, H, W) -> (N, C, H, components).
+    """Two-dimensional PCA, which works on the rows of pixels and does not flatten the images.
 
-    After `fit` it has an orthonormal `basis` (components, W) and `eigenvalues`, those of the image covariance matrix.
+    It finds the directions in which rows of pixels vary most. It takes (N, C, H, W) images, and gives (N, C, H,
+    components) scores.
+
+    Parameters
+    ----------
+    components : int, default 8
+        How many directions to keep, up to the width of the images.
+
+    Attributes
+    ----------
+    basis : (components, W) tensor
+        The directions, as orthonormal rows.
+    eigenvalues : (components,) tensor
+        Those of the image covariance matrix.
+
+    References
+    ----------
+    Yang, Zhang, Frangi and Yang, "Two-dimensional PCA", 2004.
+
+    Examples
+    --------
+    >>> from torchface import PCA2D, FaceDataset
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> PCA2D(components=4).fit(x)(x).shape
+    torch.Size([100, 1, 28, 4])
     """
 
     @checked

@@ -26,7 +26,7 @@ class Projection(Stage):
         return inner(x - self.mean, self.basis)
 
     def directions_in_input(self, directions: Tensor) -> Tensor:
-        """The directions in its input that some in its output look along: (N, components) -> (N, D)."""
+        """Takes directions in this stage's output back to the directions in its input: (N, components) -> (N, D)."""
         return directions @ self.basis
 
 

@@ -10,7 +10,22 @@ from torchface.stages.imaging import ImageStage
 
 
 class Resize(ImageStage):
-    """Brings (N, C, H, W) images to about this many `pixels`, in their own proportions."""
+    """Resizes images, for a branch that needs fewer pixels than the others.
+
+    It takes (N, C, H, W) images, keeps their proportions, and learns nothing.
+
+    Parameters
+    ----------
+    pixels : int, default 2500
+        About how many pixels each image gets.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, Resize
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> Resize(pixels=154)(x).shape
+    torch.Size([100, 1, 14, 11])
+    """
 
     @checked
     def __init__(self, pixels: Count = 2500) -> None:

@@ -12,9 +12,24 @@ from torchface.stages.imaging import ImageStage
 
 
 class Tones(ImageStage):
-    """Soft intensity histograms over a grid of `cells`: (N, C, H, W) images -> (N, bins, *cells).
+    """Histograms of the grey levels in each part of the image.
 
-    Those of full-width strips change little as a head turns.
+    By default the cells are strips of the full width, whose histograms change little as a head turns. It takes (N, C,
+    H, W) images, gives `bins` numbers for each cell, and learns nothing.
+
+    Parameters
+    ----------
+    bins : int, default 12
+        How many ranges of grey there are. A pixel between two of them counts partly for both.
+    cells : (int, int), default (12, 1)
+        How many cells the image is divided into, down and across.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, Tones
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> Tones(bins=8, cells=(4, 1))(x).shape
+    torch.Size([100, 8, 4, 1])
     """
 
     @checked

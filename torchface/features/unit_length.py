@@ -8,9 +8,22 @@ from torchface.stages.stage import Stage
 
 
 class UnitLength(Stage):
-    """Scales each image or row to a squared length of `weight`, and keeps its shape.
+    """Scales each image or row to the same length, so that its brightness no longer counts.
 
-    At the end of a branch, `weight` is that branch's share in cosines and squared distances.
+    It keeps the shape, and learns nothing.
+
+    Parameters
+    ----------
+    weight : float, default 1
+        The squared length that each one gets. At the end of a branch, this is the branch's share in cosines and squared
+        distances.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, UnitLength
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> round(float(UnitLength()(x)[0].norm()), 4)
+    1.0
     """
 
     @checked

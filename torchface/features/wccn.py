@@ -14,14 +14,43 @@ from torchface.stages.stage import Stage
 
 
 class WCCN(Stage):
-    """Shrinks the `rank` directions in which a person's images vary most, in each of some horizontal `bands`.
+    """Within-class covariance normalisation, which shrinks the ways in which one person's images differ.
 
-    (N, C, H, W) maps or (N, D) rows -> (N, D). `ridge` is the share of the total variance below which a direction is
-    left almost alone.
+    This is the first half of LDA. LDA goes on to keep only the directions between the training classes. WCCN keeps the
+    whole space, so that a newcomer can be enrolled, and a stranger can be far from everyone. It takes (N, C, H, W) maps
+    or (N, D) rows with their labels, and gives (N, D) rows.
 
-    LDA would go on to keep only the directions between the training classes. Keeping the whole space lets a newcomer
-    be enrolled, and a stranger be far from everyone. `between` adds a share of the scatter between classes, which is
-    all there is with one photo a person. Each band comes out at the same length, so a scarf spoils only its own.
+    Parameters
+    ----------
+    bands : int, default 1
+        How many horizontal bands of the face are treated apart. Each comes out at the same length, so a scarf spoils
+        only its own.
+    rank : int, default 128
+        How many directions are shrunk in each band.
+    ridge : float, default 0.05
+        A direction with less than this share of the total variance is left almost alone.
+    between : float, default 0.2
+        The share of the scatter between classes that is added to that within them. With one photo of each person, it is
+        all that there is.
+
+    Attributes
+    ----------
+    mean : tensor
+        The mean of the training rows.
+    axes : tensor
+        The directions that are shrunk.
+
+    References
+    ----------
+    Hatch, Kajarekar and Stolcke, "Within-class covariance normalization for SVM-based speaker recognition", 2006.
+
+    Examples
+    --------
+    >>> from torchface import WCCN, FaceDataset
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> WCCN(bands=2, rank=16).fit(x, y)(x).shape
+    torch.Size([100, 644])
     """
 
     mean: Tensor  # (D,)
@@ -61,17 +90,19 @@ class WCCN(Stage):
         self, x: Tensor, y: Tensor, classes: int, weights: Tensor | None, channels: int
     ) -> tuple[Tensor, Tensor]:
         originals = None if weights is None else (weights == weights.max()).to(x.dtype)
-        own = class_means(x, y, classes, originals)
-        mean = own.mean(0)  # of the classes, so that a large one does not pull it
-        centres = own if weights is None else class_means(x, y, classes, weights)
-        residuals = (centres - self.between**0.5 * (own - mean)).index_select(0, y).sub_(x)
+        centroids = class_means(x, y, classes, originals)
+        mean = centroids.mean(0)  # of the classes, so that a large one does not pull it
+        centres = centroids if weights is None else class_means(x, y, classes, weights)
+        residuals = (centres - self.between**0.5 * (centroids - mean)).index_select(0, y).sub_(x)
         variances, axes = rough_axes(residuals if weights is None else residuals.mul_(weights.sqrt()), self.rank)
 
         squares = torch.linalg.vector_norm(torch.sub(x, mean, out=residuals), dim=1, keepdim=True).square()
         ridge = self.ridge * class_means(squares, torch.zeros_like(y), 1, originals)[0] + 1e-8
-        # Measured against the last one kept, so that there is no step between the shrunk directions and the rest.
+        # Each direction is shrunk relative to the last one that was kept. That one is left as it is, like all the
+        # directions after it.
         taken_off = 1 - ((ridge + variances[-1]) / (ridge + variances)).sqrt()
-        if classes == 1:  # a lone person's own mean would leave nothing, so go halfway to a featureless map
+        # Subtracting a single person's own mean would remove their face. So the mean is moved halfway to a flat map.
+        if classes == 1:
             mean = (mean + mean.view(-1, channels).mean(0).repeat(len(mean) // channels)) / 2
         return mean, axes * taken_off.clamp(min=0).sqrt()[:, None]
 

@@ -63,8 +63,10 @@ def adopt_old_crops(index: Index) -> None:
 
     unmatched, adopted = [], set()
     for token, file, box, group in rows:
-        near = [own for own in by_name[_parts(file)[-1]] if copies.overlap(own.box, json.loads(box)) >= SAME_BOX]
-        new_crops = {own: library / (sorting.faces[own.face].crop or waiting_path(Path(), own.face)) for own in near}
+        near = [seen for seen in by_name[_parts(file)[-1]] if copies.overlap(seen.box, json.loads(box)) >= SAME_BOX]
+        new_crops = {
+            seen: library / (sorting.faces[seen.face].crop or waiting_path(Path(), seen.face)) for seen in near
+        }
         if not (sighting := _same_face(file, old_crops[token], new_crops)):
             unmatched += [file] * bool(old_crops[token])
             continue
@@ -112,7 +114,7 @@ def _same_face(file: str, old_crops: list[Path], new_crops: dict[Sighting, Path]
             likeness[sighting] = copies.correlation(old, new)
             if shared_parts(sighting) == len(old_parts) and likeness[sighting] >= SAME_CROP:
                 return sighting
-    return max((own for own in likeness if likeness[own] >= SAME_CROP), key=likeness.__getitem__, default=None)
+    return max((seen for seen in likeness if likeness[seen] >= SAME_CROP), key=likeness.__getitem__, default=None)
 
 
 def _miniature(path: Path) -> np.ndarray | None:

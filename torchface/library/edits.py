@@ -139,15 +139,15 @@ def _folder_owners(folders: set[str], sorting: Sorting, found: CropsFound) -> di
     owners: dict[str, str | None] = {}
     recorded = set(sorting.folders.values())
     for folder in sorted(folders, key=lambda folder: (folder not in recorded, folder)):
-        if not (own := _own_folder(folder, folders, known)):
+        if not (persons_folder := _own_folder(folder, folders, known)):
             owners[folder] = None
             continue
-        leaf = own.rpartition("/")[2]
+        leaf = persons_folder.rpartition("/")[2]
         name, old_folder = known.get(spelling_key(leaf), ("", ""))
         # A name from a tag may hold characters that its folder cannot.
         name = name if old_folder.rpartition("/")[2] == leaf else clean_name(leaf).strip() or leaf
         owners[folder] = person = spelled.setdefault(spelling_key(name), name)
-        found.folders.setdefault(person, own)
+        found.folders.setdefault(person, persons_folder)
     return owners
 
 

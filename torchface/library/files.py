@@ -39,14 +39,17 @@ def expand_patterns(paths: Iterable[str | Path]) -> list[Path]:
 
 def candidate_files(roots: Sequence[Path], library: Path) -> dict[str, PhotoFile]:
     """The files at or below these paths that could be photos, each once, and none of the library's own."""
-    real_folder, own = cache(os.path.realpath), tuple(os.path.join(library.resolve(), name, "") for name in CONTENTS)
+    real_folder, reserved = (
+        cache(os.path.realpath),
+        tuple(os.path.join(library.resolve(), name, "") for name in CONTENTS),
+    )
     files, videos = {}, []
     for typed in _below(roots):
         folder, name = os.path.split(typed)
         path = os.path.join(real_folder(folder), name)
         if suffix(name) in VIDEO_SUFFIXES:
             videos.append(typed)
-        elif suffix(name) != "xmp" and not (path + os.sep).startswith(own):
+        elif suffix(name) != "xmp" and not (path + os.sep).startswith(reserved):
             try:
                 status = os.stat(path)
             except OSError:  # a link to nothing, as to a drive that is away

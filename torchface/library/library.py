@@ -33,6 +33,25 @@ class Library:
     """A folder that sorts photos by person, and remembers the names that you give its groups.
 
     Every method sees the folders as they are now, so a folder that you have just renamed already counts.
+
+    Parameters
+    ----------
+    folder : str or Path
+        Where the library is. The first `update` makes it.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from PIL import Image
+    >>> from torchface import FaceDataset, Library
+    >>> for number, face in enumerate(FaceDataset("demo", people=1, per_person=3).load()):
+    ...     Image.fromarray(face[0].numpy()).save(f"photo{number}.png")
+    >>> library = Library("sorted")
+    >>> library.update("photo*.png").groups
+    1
+    >>> _ = Path("sorted/people/group_001").rename("sorted/people/Ada")
+    >>> [photo.name for photo in library.find("Ada")]
+    ['photo0.png', 'photo1.png', 'photo2.png']
     """
 
     def __init__(self, folder: str | Path) -> None:
@@ -43,19 +62,34 @@ class Library:
 
     def update(
         self,
-        *paths: str | Path,
+        *paths: str | Path | Iterable[str | Path],
         model: "Recognizer | str | Path | None" = None,
         device: "str | torch.device" = "auto",
         overwrite: bool = False,
     ) -> "Summary":
-        """Adds the new and changed photos at these paths, and sorts their faces, as `cluster` does.
+        """Adds new and changed photos, and sorts their faces, as the `cluster` command does.
 
-        The people whom a trained `model` knows get their names. A model that is given by its path is remembered.
-        `overwrite` allows a folder that holds other files, and a model whose embeddings differ from the library's.
+        Parameters
+        ----------
+        *paths : str or Path
+            Photos, or folders of them.
+        model : Recognizer, str, Path or None, default None
+            A trained model, whose people then get their names. One that is given by its path is remembered. None takes
+            that one, or else the pretrained `deep` recipe.
+        device : str or torch.device, default "auto"
+            Where to compute: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+        overwrite : bool, default False
+            Whether to allow a folder that holds other files, and a model whose embeddings differ from the library's.
+
+        Returns
+        -------
+        Summary
+            The numbers of `photos`, `faces`, `named` people, `groups` and `guesses`, and the `unreadable` files.
         """
         from torchface.library.updating import update
 
-        return update(self.folder, paths, model, device, overwrite)
+        listed = [path for given in paths for path in ([given] if isinstance(given, str | Path) else given)]
+        return update(self.folder, listed, model, device, overwrite)
 
     @property
     def names(self) -> list[str]:
@@ -64,9 +98,19 @@ class Library:
             return sorted((name for name in sorting.members() if not is_unnamed(name)), key=natural_key)
 
     def find(self, *names: str | Iterable[str]) -> list[Path]:
-        """The photos that show all these people. Case and spacing do not matter, and a group such as group_007 will do.
+        """Finds the photos that show all of some people.
 
         Photos that cannot be reached, as on a drive that is away, are left out with a warning.
+
+        Parameters
+        ----------
+        *names : str
+            The people. Case and spacing do not matter, and a group such as group_007 will do.
+
+        Returns
+        -------
+        list of Path
+            The photos.
         """
         wanted = [name for given in names for name in ([given] if isinstance(given, str) else given)]
         if not wanted:
@@ -75,7 +119,7 @@ class Library:
             members = sorting.members()
             faces = [set(members[_person(name, members, self.folder)]) for name in wanted]
             seen = index.execute("SELECT face, path FROM files JOIN sightings USING (digest)").fetchall()
-        by_person = ({path for face, path in seen if face in own} for own in faces)
+        by_person = ({path for face, path in seen if face in persons_faces} for persons_faces in faces)
         paths = sorted(map(os.fsdecode, set.intersection(*by_person)), key=natural_key)
         reachable = [Path(path) for path in paths if os.path.exists(path)]
         if lost := len(paths) - len(reachable):
@@ -83,7 +127,13 @@ class Library:
         return reachable
 
     def tag(self) -> Tagging:
-        """Writes the names to XMP sidecars beside the photos. All else in them is kept, and no photo is changed."""
+        """Writes the names to XMP sidecars beside the photos. All else in them is kept, and no photo is changed.
+
+        Returns
+        -------
+        Tagging
+            The sidecars that were `written`, and the files that `failed`, each with the reason.
+        """
         from torchface.library.tags import read_tags, write_tags
 
         def take_in_tags(index: Index) -> Sorting:
@@ -100,7 +150,13 @@ class Library:
         return tagging
 
     def forget(self, name: str) -> None:
-        """Erases a person's name, embeddings and crops. Their faces in the photos so far are not sorted again."""
+        """Erases a person's name, embeddings and crops. Their faces in the photos so far are not sorted again.
+
+        Parameters
+        ----------
+        name : str
+            The person.
+        """
         from torchface.library.pages import publish
 
         with self._changing() as index:

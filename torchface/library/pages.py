@@ -55,7 +55,7 @@ class Section(NamedTuple):
 
 def publish(index: Index, sorting: Sorting, sightings: list[Sighting]) -> None:
     library = index.folder
-    shown = {own.face: own for own in reversed(sightings) if not sorting.faces[own.face].is_hidden}
+    shown = {seen.face: seen for seen in reversed(sightings) if not sorting.faces[seen.face].is_hidden}
     thumbnails = _make_thumbnails(library, {number: sorting.faces[number].crop for number in shown})
     by_person: dict[str | None, list[ShownFace]] = defaultdict(list)
     link_to = cache(partial(_folder_link, library.resolve()))
@@ -83,9 +83,9 @@ def publish(index: Index, sorting: Sorting, sightings: list[Sighting]) -> None:
         "train": command_line(["torchface", "train", "--data", library.resolve() / PEOPLE]),
     }
     rows = (
-        [own.typed, *(own.box or [""] * 4), sorting.faces[own.face].person or "", own.quality]
-        for own in sightings
-        if sorting.faces[own.face].status != Status.FORGOTTEN
+        [seen.typed, *(seen.box or [""] * 4), sorting.faces[seen.face].person or "", seen.quality]
+        for seen in sightings
+        if sorting.faces[seen.face].status != Status.FORGOTTEN
     )
     with LibraryOutput(library, "cluster", overwrite=True).staged() as staging:
         write_csv(staging / FACES_CSV, CSV_COLUMNS, rows)

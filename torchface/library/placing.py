@@ -57,7 +57,7 @@ class Placing:
             person: [self.row_of[number] for number in numbers if number in self.row_of]
             for person, numbers in self.sorting.members().items()
         }
-        return {person: own for person, own in rows.items() if own}
+        return {person: embedded for person, embedded in rows.items() if embedded}
 
     def _status(self, row: int) -> Status:
         return self.sorting.faces[self.numbers[row]].status

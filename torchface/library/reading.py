@@ -165,7 +165,7 @@ def _store(index: Index, model: Pipeline, photo: Photo) -> None:
         sighting = [photo.digest, number, *(face.crop.box or [None] * 4), face.quality]
         index.execute("REPLACE INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?)", sighting)
         arrays = (
-            None if own is None else own.tobytes() for own in (face.embedding, face.confirmation, face.miniatures)
+            None if array is None else array.tobytes() for array in (face.embedding, face.confirmation, face.miniatures)
         )
         index.execute(
             "INSERT OR IGNORE INTO embeddings SELECT number, ?, ?, ?, ?, ?, ?, ? FROM faces "

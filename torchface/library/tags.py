@@ -158,6 +158,6 @@ def _tagged(packet: bytes, photo: TaggedPhoto, named: dict[int, Face]) -> bytes 
         if number not in done and (face := named.get(number)) and face.person
     ]
     if added and not regions:  # a sidecar's regions hide those in the photo, so any for faces unknown here are copied
-        unknown = (own for own in embedded_regions(photo) if "mwg" in own.key and not photo.face_of(own))
-        added += [own._replace(area=photo.as_stored(own.area)) if photo.is_upright(own) else own for own in unknown]
+        unknown = (tag for tag in embedded_regions(photo) if "mwg" in tag.key and not photo.face_of(tag))
+        added += [tag._replace(area=photo.as_stored(tag.area)) if photo.is_upright(tag) else tag for tag in unknown]
     return xmp.with_regions(packet, removed, renamed, added, photo.stored_size) if removed or renamed or added else None

@@ -95,13 +95,13 @@ def update(
         files.erase_unused_photos(index)
 
         publish(index, sorting, sightings := index.sightings())
-        faces = [face for number in {own.face for own in sightings} if not (face := sorting.faces[number]).is_hidden]
+        faces = [face for number in {seen.face for seen in sightings} if not (face := sorting.faces[number]).is_hidden]
         people = {face.person for face in faces if face.person is not None}
         ((photos,),) = index.execute("SELECT count(digest) FROM files")
         return Summary(
             photos=photos,
             photos_read=len(unread) - len(unreadable),
-            faceless=photos - len({own.path for own in sightings}),
+            faceless=photos - len({seen.path for seen in sightings}),
             faces=len(faces),
             named=sum(not is_unnamed(person) for person in people),
             guesses=sum(face.is_guess for face in faces),

@@ -45,7 +45,7 @@ class Predictions:
         """With the reasons that this model's threshold and margin give. `columns` are its best for each probe."""
         columns = [NOBODY] * len(self) if columns is None else columns
         reasons = model.calibration.reasons(model.gallery_size, columns, self.score.tolist(), self.lead.tolist())
-        return replace(self, reason=np.where(self.reason == "no_face", "no_face", [own or "" for own in reasons]))
+        return replace(self, reason=np.where(self.reason == "no_face", "no_face", [reason or "" for reason in reasons]))
 
     @property
     def correct(self) -> np.ndarray:
@@ -125,8 +125,11 @@ def predict(
     ).judged_by(model, column.tolist())
 
 
-def _ranks(scores: Tensor, own: Tensor) -> Tensor:
+def _ranks(scores: Tensor, true_column: Tensor) -> Tensor:
     """Equal scores rank by column, as they do for the winner."""
-    own = own[:, None]
-    own_score, earlier = scores.gather(1, own), torch.arange(scores.shape[1], device=scores.device) < own
+    true_column = true_column[:, None]
+    own_score, earlier = (
+        scores.gather(1, true_column),
+        torch.arange(scores.shape[1], device=scores.device) < true_column,
+    )
     return 1 + ((scores > own_score) | ((scores == own_score) & earlier)).sum(1)

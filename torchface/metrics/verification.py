@@ -34,8 +34,11 @@ class Verification:
         if self._waiting_count:
             scores, genuine = (self._rounded(np.concatenate(part)) for part in zip(*self._waiting, strict=True))
             distinct, totals = np.unique(scores, return_counts=True)
-            own = np.bincount(np.searchsorted(distinct, genuine), minlength=len(distinct))
-            self._keep(np.concatenate([self._scores, distinct]), np.hstack([self._counts, [own, totals - own]]))
+            genuine_counts = np.bincount(np.searchsorted(distinct, genuine), minlength=len(distinct))
+            self._keep(
+                np.concatenate([self._scores, distinct]),
+                np.hstack([self._counts, [genuine_counts, totals - genuine_counts]]),
+            )
             self._waiting, self._waiting_count = [], 0
         return self._counts
 

@@ -18,9 +18,9 @@ def from_format_1(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
     """In place. Format 2 gives every stage floats in 0-1, and keeps all that decides in `calibration`."""
     module_indices = count()
     stages = [*_walk(settings["features"], "features", True), ("classifier", *_only(settings["classifier"]), False)]
-    for prefix, kind, own, took_grey_levels in stages:
+    for prefix, kind, stage_settings, took_grey_levels in stages:
         if kind == "module":
-            own["index"] = next(module_indices)
+            stage_settings["index"] = next(module_indices)
         elif kind == "pca":
             tensors[f"{prefix}.input_scale"] = tensors[f"{prefix}.mean"].new_full((), 255 if took_grey_levels else 1)
         elif kind == "ica" and took_grey_levels:

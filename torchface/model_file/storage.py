@@ -35,12 +35,12 @@ def _existing(run: str | Path) -> Path:
 def write(run: str | Path, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> None:
     """Whatever stops this, a model that was there is left whole."""
     # Copies, because safetensors refuses tensors that share memory.
-    own = {
+    copies = {
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
     metadata = {"format": "torchface", "format_version": str(FORMAT_VERSION), "settings": json.dumps(settings)}
-    OutputFile(locate(run), "a torchface model", _is_model).write(safetensors.torch.save(own, metadata))
+    OutputFile(locate(run), "a torchface model", _is_model).write(safetensors.torch.save(copies, metadata))
 
 
 def _is_model(path: Path) -> bool:

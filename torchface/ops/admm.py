@@ -22,7 +22,8 @@ def ridge_coder(atoms: Tensor, ridge: float) -> Tensor:
     atoms = atoms.double()
     is_wide = len(atoms) <= atoms.shape[1]
     matrix = gram(atoms if is_wide else atoms.T)
-    matrix.diagonal().add_(ridge + 1e-13 * matrix.diagonal().sum())  # the least that can be told from 0
+    # The second term is the smallest ridge that rounding does not swallow. It keeps the matrix invertible.
+    matrix.diagonal().add_(ridge + 1e-13 * matrix.diagonal().sum())
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(matrix))
     return inverse @ atoms if is_wide else atoms @ inverse
 

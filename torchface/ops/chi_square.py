@@ -8,7 +8,7 @@ from torchface.ops.devices import rows_per_tile
 
 
 def chi_square(a: Tensor, b: Tensor) -> Tensor:
-    """Along the last axis of two tensors that broadcast."""
+    """The chi-square distance along the last axis of two tensors that broadcast."""
     return _terms(a, b).sum(-1)
 
 
@@ -17,7 +17,7 @@ def _terms(a: Tensor, b: Tensor) -> Tensor:
 
 
 def chi_square_distances(queries: Tensor, gallery: Tensor) -> Tensor:
-    """(Q, D), (N, D) -> (Q, N)."""
+    """The distance from each query to each gallery row: (Q, D), (N, D) -> (Q, N)."""
     if queries.is_cpu:
         return by_table(queries, gallery)
     return by_definition(queries, gallery)

@@ -11,9 +11,10 @@ PIECE = 16
 
 
 class ClassScreen:
-    """Classes are cut into pieces of up to `PIECE` rows, and pieces of one size lie together.
+    """Finds each class's nearest row from quick, approximate distances, and measures exactly only where it matters.
 
-    The least of each piece is then a reduction over one axis, which is many times faster than scattering every row.
+    Each class is cut into pieces of up to `PIECE` rows, and pieces of the same size are stored together. The smallest
+    distance in every piece is then one `amin` over an axis, which is many times faster than going through the rows.
     """
 
     def __init__(self, gallery: Tensor, labels: Tensor) -> None:
@@ -31,7 +32,7 @@ class ClassScreen:
         self.query_rows = max(256, 4 * rows_per_tile(len(self.starts), gallery.device))
 
     def _by_piece(self, probes: Tensor) -> Tensor:
-        """The least rough square in each piece: (pieces, Q)."""
+        """The smallest approximate squared distance from each query to each piece: (pieces, Q)."""
         least, done = probes.new_empty((len(self.starts), len(probes))), 0
         tile_rows = rows_per_tile(2 * len(probes), probes.device)
         for size, rows in self.runs:
@@ -42,9 +43,10 @@ class ClassScreen:
         return least
 
     def search(self, queries: Tensor, exact: int, out: Tensor) -> bool:
-        """Fills `out`, (Q, classes), with distances, of which the `exact` least of each row are exact.
+        """Fills the (Q, classes) tensor `out` with distances. The `exact` smallest in each row are measured exactly.
 
-        False says that too little could be ruled out, and that `out` is not to be used.
+        It returns False if the approximate distances ruled out too few rows to save any time. `out` must then not be
+        used.
         """
         probes = self.rough.probes(queries)
         by_piece, lengths = self._by_piece(probes), probes[:, -1]
@@ -63,7 +65,7 @@ class ClassScreen:
         return True
 
     def _measure(self, queries: Tensor, index: Tensor, pieces: Tensor) -> Tensor:
-        """From each given query to the nearest member of its piece, by differences in float64."""
+        """The exact distance from each given query to the nearest row of its piece, computed in float64."""
         steps = torch.arange(self.runs[-1][0], device=pieces.device).minimum(self.sizes[pieces, None] - 1)
         members = self.order[self.starts[pieces, None] + steps]
         return exact_distances(queries[index], self.gallery, members).amin(1)

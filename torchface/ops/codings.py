@@ -10,14 +10,19 @@ from torchface.ops.eigen import eigenpairs
 from torchface.ops.products import gram, has_fast_int8, inner
 from torchface.ops.rough_squares import EPSILON
 
-# The widths for which a coarse coding can pay.
+# A coarse coding saves time only for rows whose length lies in this range.
 COARSE_WIDTHS = range(8, 1025)
-# The leading quarter of the axes rules out enough once it holds about this share of the variance.
+# Distances along the first quarter of the principal axes rule out enough rows only if those axes hold about this share
+# of the variance.
 LEADING_SHARE = 0.7
 
 
 class Coded(NamedTuple):
-    """Two rows are at least `step` times their codes' distance apart, less both errors."""
+    """Rows in a cheaper form, with a bound on what that form has lost.
+
+    The true distance between two rows is at least `step` times the distance between their codes, minus the two rows'
+    errors.
+    """
 
     codes: Tensor
     squares: Tensor  # the codes' squared lengths
@@ -25,15 +30,15 @@ class Coded(NamedTuple):
 
 
 class Centred:
-    """The rows themselves, about the mean of a `sample`, so that little cancels."""
+    """The finest coding: the rows minus the mean of a `sample`. Smaller numbers lose less to rounding."""
 
     step = 1.0
-    # Measuring more than this share of the gallery would take longer than the next finer way.
+    # If a coding leaves more than this share of the gallery to be measured exactly, the next finer coding is faster.
     worthwhile_share = 1 / 8
 
     def __init__(self, sample: Tensor) -> None:
         self.origin = sample.mean(0)
-        # Rounding in a float32 sum of so many terms, as a share of the squared lengths.
+        # The largest rounding error of a float32 dot product of this length, as a share of the rows' squared lengths.
         self.rounding = (2 * sample.shape[1] + 16) * EPSILON
 
     def __call__(self, rows: Tensor) -> Coded:
@@ -43,7 +48,11 @@ class Centred:
 
 
 class Int8(Centred):
-    """Rotated and rounded. Leading components would use up int8's range alone; a rotation spreads them out."""
+    """The rows as 8-bit integers.
+
+    They are rotated first. Otherwise the few leading components would take up all 256 values, and the others would be
+    rounded to nothing.
+    """
 
     def __init__(self, sample: Tensor) -> None:
         super().__init__(sample)
@@ -78,8 +87,8 @@ class Leading(Centred):
 
 
 def coarse_coding(sample: Tensor, query_count: int) -> Centred | None:
-    """One that is several times cheaper than `Centred`, if any suits this processor and data."""
-    # Turning the gallery costs as much as searching it for as many queries as it has columns.
+    """A coding that is several times faster to search than `Centred`, if one suits this processor and data."""
+    # Rotating the gallery takes as long as searching it for D queries, so it pays only with more queries than that.
     if sample.shape[1] not in COARSE_WIDTHS or query_count < 2 * sample.shape[1]:
         return None
     if has_fast_int8(sample):

@@ -24,7 +24,8 @@ def constant(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def value(*arguments: Any, like: Tensor) -> Tensor:
         if not torch.compiler.is_exporting():
             return cached(like.device, like.dtype, *arguments)
-        # Tracing is confined to its thread. In that one, the cache would be left with tensors that have no values.
+        # While a graph is being exported, tensors made on this thread have shapes but no values. The constant is
+        # therefore made on another thread, so that the cache gets a real tensor.
         with ThreadPoolExecutor(1) as untraced:
             return untraced.submit(cached, like.device, like.dtype, *arguments).result()
 

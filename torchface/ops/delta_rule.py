@@ -18,7 +18,8 @@ Layers = tuple[Tensor, Tensor, Tensor, Tensor]  # hidden weight and bias, output
 
 class Batch(NamedTuple):
     size: int  # rows
-    networks: int  # how many, from the first, still have rows by then. The others stand still.
+    # How many of the networks take part in this batch. The later ones have smaller training sets, which have run out.
+    networks: int
 
 
 class NetworkStack:
@@ -34,7 +35,8 @@ class NetworkStack:
         units, inputs, self.classes = map(max, zip(*self.sizes, strict=True))
         units, self.width = 1 + units, 1 + inputs
         if len(networks) > 1:
-            units += -units % 16  # whole vector registers
+            # A multiple of 16 fills the processor's vector registers, which makes the products faster.
+            units += -units % 16
         hidden = torch.zeros((len(networks), self.width, units), dtype=like.dtype)
         self.hidden, self.output = hidden, hidden.new_zeros((len(networks), units, self.classes))
         self.hidden[:, 0] = -SATURATED

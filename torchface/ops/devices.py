@@ -28,7 +28,7 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def _obstacle(gpu: torch.device) -> str | None:
-    """Why it cannot be used, and the remedy."""
+    """Why the device cannot be used, and what to do about it. None if it works."""
     if not torch.cuda.is_available():
         if torch.backends.cuda.is_built():
             return "PyTorch finds no CUDA GPU on this machine. If there is one, update its driver"
@@ -66,7 +66,7 @@ def upload(x: Tensor, device: torch.device) -> Tensor:
 
 
 def tile_elements(device: torch.device) -> int:
-    """How many numbers a temporary should hold: cache-sized on a CPU, large enough to fill a GPU."""
+    """How many numbers to work on at once: few enough for a CPU's cache, or enough to keep a GPU busy."""
     return 1 << 20 if device.type == "cpu" else 1 << 25
 
 
@@ -75,5 +75,5 @@ def rows_per_tile(width: int, device: torch.device) -> int:
 
 
 def generator(seed: int) -> torch.Generator:
-    """Random streams differ by device, so everything is drawn on the CPU."""
+    """A seeded generator on the CPU. A GPU's generator gives other numbers for the same seed, so it is never used."""
     return torch.Generator().manual_seed(seed)

@@ -12,9 +12,10 @@ from torchface.ops.products import gram, inner
 
 LANCZOS_BLOCK = 16
 LANCZOS_MIN_SIZE = 600
-# An eigenvalue's relative error is about the square of its relative residual, over its gap.
+# The Lanczos method stops when ‖Av - λv‖ is under this share of λ for every wanted pair. The eigenvalue's own error is
+# then about the square of that share, unless another eigenvalue lies very close.
 LANCZOS_RESIDUAL = 1e-3
-# float32 resolves eigenvalues to 1e-4 only down to this share of the largest.
+# In float32, an eigenvalue has four correct digits only if it is at least this share of the largest one.
 FLOAT32_RANGE = 1e-5
 # In float64, an eigenvalue under this share of the largest is the rounding error of float32 data.
 RANK_RANGE = 1e-11
@@ -30,7 +31,11 @@ def eigenpairs(matrix: Tensor, count: int | None = None) -> tuple[Tensor, Tensor
 
 
 def leading_eigenpairs(matrix: Tensor, count: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """As `eigenpairs` in float64, but by block Lanczos in `dtype` where few are wanted of many and it converges."""
+    """The same as `eigenpairs`, in float64, but faster where only a few eigenpairs of a large matrix are wanted.
+
+    In that case it uses the block Lanczos method in `dtype`. If that does not converge, it takes the full
+    decomposition.
+    """
     if len(matrix) >= max(LANCZOS_MIN_SIZE, 4 * count):
         # Scaled so that squares stay within float32.
         scale = matrix.diagonal().max().clamp(min=torch.finfo(matrix.dtype).tiny)
@@ -71,14 +76,20 @@ def generalized_eigenpairs(
 
 
 def _has_full_rank(products: Tensor) -> bool:
-    """A Cholesky factor exists only while every eigenvalue is above zero, so the least that counts is taken off."""
+    """Whether no eigenvalue is so small that it could be rounding error.
+
+    A Cholesky factor exists only if every eigenvalue is positive. So this subtracts the smallest eigenvalue that would
+    count, and tries to factor what is left.
+    """
     lowered = products.clone()
     lowered.diagonal().sub_(RANK_RANGE * products.diagonal().sum())
     return not torch.linalg.cholesky_ex(lowered).info
 
 
 def is_quicker_unformed(size: int, count: int) -> bool:
-    """Whether all of Lanczos's products with the data cost less than forming its matrix of this size."""
+    """Whether the Lanczos method is faster on the data itself than on a covariance matrix of this size, which must
+    first be formed.
+    """
     return size >= 6 * _first_check(count)
 
 
@@ -95,7 +106,7 @@ def unformed_eigenpairs(x: Tensor, count: int) -> tuple[Tensor, Tensor] | None:
 
 
 def _first_check(count: int) -> int:
-    """About how many Krylov vectors it takes, on faces."""
+    """About how many basis vectors it takes to find so many eigenfaces. Convergence is first tested there."""
     return 2 * count + 8 * LANCZOS_BLOCK
 
 
@@ -113,7 +124,9 @@ def _lanczos(
     next_check = min(limit, _first_check(count))
     for end in range(block, limit + 1, block):
         new, known = slice(end - block, end), basis[: end - block]
-        for _ in range(2):  # once leaves too much of the dominant directions in
+        # The known directions are taken out twice, since rounding leaves too much of the strongest ones in after one
+        # pass.
+        for _ in range(2):
             fresh = _orthonormal(fresh - (fresh @ known.T) @ known)
         basis[new] = fresh
         images[new] = fresh = multiply(fresh)
@@ -123,14 +136,16 @@ def _lanczos(
 
         _, mixes = eigenpairs(inner(basis[:end], images[:end]).double(), count)
         vectors = inner(mixes.to(like.dtype), basis[:end].T)
-        # A new product carries less rounding than the projected matrix does.
+        # The residuals come from a new product with the matrix, which has less rounding error than the stored products
+        # have.
         mapped = multiply(vectors)
         values = (mapped * vectors).sum(1) / vectors.square().sum(1)
         if not values.min() > FLOAT32_RANGE * values.max():
             return None
         if ((mapped - values[:, None] * vectors).norm(dim=1) <= LANCZOS_RESIDUAL * values).all():
             values, order = values.sort(descending=True, stable=True)
-            # A block finds at most its own width of equal eigenvalues, so more may be hiding.
+            # The method finds at most one block's worth of equal eigenvalues. If it found that many, it may have missed
+            # others.
             repeated = values[block - 1 :] > (1 - LANCZOS_RESIDUAL) * values[: max(0, count - block + 1)]
             return None if repeated.any() else (values, vectors[order])
     return None

@@ -8,12 +8,12 @@ from torchface.ops.constants import constant
 
 
 def grey(x: Tensor) -> Tensor:
-    """(N, C, H, W) -> (N, 1, H, W)"""
+    """The brightness of each pixel: (N, C, H, W) -> (N, 1, H, W)."""
     return x if x.shape[1] == 1 else x.mean(1, keepdim=True)
 
 
 def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
-    """(N, C, H, W) -> (N, C, *size), skipping no pixels."""
+    """Resizes (N, C, H, W) images to `size`. In shrinking, it averages the pixels and does not just pick some."""
     if images.shape[2:] == size:
         return images
     return F.interpolate(images, size, mode="bilinear", antialias=size[0] < images.shape[2])
@@ -26,7 +26,7 @@ def filter_bank(x: Tensor, bank: Tensor, stride: int = 1) -> Tensor:
 
 @constant
 def _windows(length: int, cells: int, sigma: float) -> Tensor:
-    """(cells, length) Gaussian averages, with `sigma` in cell widths."""
+    """A (cells, length) matrix whose rows take Gaussian averages over the cells. `sigma` is in cell widths."""
     offsets = (torch.arange(length, dtype=torch.float64) + 0.5) * cells / length - (torch.arange(cells)[:, None] + 0.5)
     weights = (-((offsets / sigma) ** 2) / 2).softmax(1)
     return weights.masked_fill(weights < 1e-7, 0)  # denormal numbers are slow

@@ -20,14 +20,16 @@ def average_linkage(x: Tensor, limit: float, by_dot_product: bool = False) -> Te
     """
     if not len(x):
         return x.new_zeros(0, dtype=torch.int64)
-    means = x.clone() if by_dot_product else x - x.mean(0)  # about the middle, products cancel least
+    # Distances do not change if the mean is subtracted, and smaller numbers lose less to rounding.
+    means = x.clone() if by_dot_product else x - x.mean(0)
     sizes = torch.ones_like(means[:, 0])
     squares = sizes.clone() if by_dot_product else means.square().sum(1)
     cluster_of = alive = stale = torch.arange(len(x), device=x.device)
     nearest, distance = torch.zeros_like(alive), torch.zeros_like(sizes)
     while len(alive) > 1:
         distance[stale], nearest[stale] = _nearest(means, squares, stale, alive)
-        # An average is never less than its least part, so a cluster with nobody near is finished.
+        # A merged cluster is never nearer than the nearer of its two parts was. So a cluster that has no other within
+        # the limit now will never have one.
         alive = alive[distance[alive] <= limit]
         first = alive[(nearest[nearest[alive]] == alive) & (alive < nearest[alive])]
         if not len(first):  # equal distances can lead round in a ring

@@ -12,7 +12,10 @@ SMALL_BYTES = 1 << 28
 
 
 def require_room(cause: str, device: torch.device, images: int, each: int, besides: int = 0) -> None:
-    """For `each` float32 numbers an image, and some `besides`. `cause` names what needs them."""
+    """Raises a TooLargeError unless there is memory for `each` float32 numbers for every image, and some `besides`.
+
+    `cause` is the name of the stage that needs them, for the message.
+    """
     if each > MAX_NUMBERS_AN_IMAGE:
         raise TooLargeError(
             f"{cause} needs {each:,} numbers for each image, over the limit of {MAX_NUMBERS_AN_IMAGE:,}. "

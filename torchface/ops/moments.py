@@ -21,7 +21,7 @@ ROWS_PER_UPDATE = 4096
 
 @dataclass
 class Moments:
-    """All in float64."""
+    """The sums from which PCA and LDA are solved, all in float64."""
 
     count: int
     mean: Tensor  # (D,)
@@ -35,12 +35,16 @@ def is_small(x: Tensor) -> bool:
 
 
 def has_exact_products(x: Tensor) -> bool:
-    """Whether products of `x` reach float64's precision without being asked to."""
+    """Whether the dot products of `x` are precise to float64 anyway, as those of float64 and of integers are."""
     return x.dtype == torch.float64 or (x.dtype == torch.uint8 and has_fast_int8(x))
 
 
 def _origin(x: Tensor, precise: bool) -> Tensor:
-    """A point near the data, in the type that products are taken in. Products about it do not cancel."""
+    """A point near the data, which is subtracted before any product is taken.
+
+    A covariance that is computed from large uncentred numbers is a small difference of large sums, and loses its digits
+    to rounding.
+    """
     if x.dtype == torch.uint8 and has_fast_int8(x):
         return x.new_full((x.shape[1],), 128)
     return (column_sums(x) / len(x)).to(torch.float64 if precise or x.dtype == torch.float64 else torch.float32)
@@ -52,7 +56,7 @@ def _about(x: Tensor, origin: Tensor) -> Tensor:
 
 
 def column_sums(x: Tensor) -> Tensor:
-    """In float64, without a float64 copy of a large `x`."""
+    """The sum of each column in float64. A large `x` is summed in parts, so that it is never copied whole."""
     if x.numel() < 1 << 16:
         return x.sum(0, dtype=torch.float64)
     dtype = x.dtype if x.is_floating_point() else torch.int32
@@ -96,7 +100,8 @@ def sum_moments(batches: Iterable[Batch], precise: bool, sharded: bool = False) 
     width, count = len(origin), 0
     total = origin.new_zeros(width, dtype=torch.float64)
     products = total.new_zeros((width, width))
-    by_class = total.new_zeros((0, width + 1))  # the last column counts
+    # Each class's sum of rows, and in one more column, the number of those rows.
+    by_class = total.new_zeros((0, width + 1))
     for x, y in chain([first], updates):
         shifted = _about(x, origin)
         count += len(x)

@@ -35,7 +35,8 @@ def distances(queries: Tensor, gallery: Tensor, p: Norm = 2) -> Tensor:
         return torch.linalg.vector_norm(gallery - queries[:, None], dim=2)
     if p == 1 or queries.dtype == torch.float64:
         return torch.cdist(queries, gallery, p, compute_mode="donot_use_mm_for_euclid_dist")
-    # The product form cancels, but in float64 and about the gallery's mean the loss is below float32's precision.
+    # Computing ‖a‖² + ‖b‖² - 2 a·b loses digits when a and b are close. In float64, and with the gallery's mean
+    # subtracted, the loss is smaller than float32 could show.
     origin = _origin(gallery)
     return torch.cdist(queries - origin, gallery - origin, compute_mode="use_mm_for_euclid_dist").to(queries.dtype)
 
@@ -104,7 +105,11 @@ def nearest_by_cdist(queries: Tensor, gallery: Tensor, k: int, p: Norm = 2) -> N
 
 
 def _least(values: Tensor, count: int) -> Neighbors:
-    """The least of each row, in one pass where `topk` takes several: they lie in the groups with the least minima."""
+    """The `count` smallest values of each row, with their places. It is faster than `topk` on long rows.
+
+    The row is divided into groups. Its smallest values must lie in the groups that have the smallest minima, so only
+    those are searched.
+    """
     size = math.isqrt(values.shape[1] // count)
     if size < 8:
         return values.topk(count, dim=1, largest=False)
@@ -120,7 +125,10 @@ def _least(values: Tensor, count: int) -> Neighbors:
 
 
 def nearest_by_shortlist(queries: Tensor, gallery: Tensor, k: int) -> Neighbors:
-    """A GPU's path, as most are 64 times slower in float64: float32 products pick a few rows to measure exactly."""
+    """The search on a GPU, where float64 is often 64 times slower than float32.
+
+    Products in float32 pick a short list of rows for each query, and only those are measured in float64.
+    """
     query_rows, gallery_rows = _tile_rows(queries, gallery)
 
     def search(tile: Tensor, k: int) -> Neighbors:
@@ -165,7 +173,7 @@ def nearest(queries: Tensor, gallery: Tensor, k: int, p: Norm = 2) -> Neighbors:
 
 
 def distances_to(queries: Tensor, gallery: Tensor, indices: Tensor, p: Norm = 2) -> Tensor:
-    """The exact distances to the (Q, k) rows that `nearest` chose, never falling."""
+    """The exact distances to the (Q, k) rows that `nearest` chose. No later one is smaller than an earlier."""
     return exact_distances(queries, gallery, indices, p).cummax(1).values
 
 

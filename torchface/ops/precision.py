@@ -55,13 +55,20 @@ def _are_rounded(switches: tuple[Any, ...] = _SWITCHES) -> bool:
 
 
 def _cudnn_rounds() -> bool:
-    """It does by default. Until a GPU is in use that does not matter, which saves a CPU the work of switching."""
+    """Whether cuDNN would round the inputs of convolutions to TF32, as it does by default.
+
+    That cannot matter before a GPU is in use, so a run on the CPU is spared the work of switching it off.
+    """
     return torch.cuda.is_initialized() and _are_rounded(_CUDNN_SWITCHES)
 
 
 @contextmanager
 def _unrounded() -> Iterator[None]:
-    """torch has an older switch beside these, and refuses to compute if the two kinds disagree."""
+    """Switches off the rounding of matrix products for a block.
+
+    torch has an older switch for this and some newer ones, and refuses to compute if they disagree. So both kinds are
+    set.
+    """
     before, older = [switch.fp32_precision for switch in _SWITCHES], "highest"
     with suppress(RuntimeError):  # it cannot be read once the caller has used the newer kind
         older = torch.get_float32_matmul_precision()
@@ -73,7 +80,8 @@ def _unrounded() -> Iterator[None]:
     finally:
         torch.set_float32_matmul_precision(older)
         for switch, setting in zip(_SWITCHES, before, strict=True):
-            switch.fp32_precision = "none"  # so that one that followed a wider switch still does
+            # "none" makes a switch follow the general setting again, if that is what it did before.
+            switch.fp32_precision = "none"
             if switch.fp32_precision != setting:
                 switch.fp32_precision = setting
 

@@ -28,7 +28,7 @@ def _is_launched() -> bool:
 
 
 def own_gpu() -> torch.device:
-    """That of this process in a launch, and otherwise the current one."""
+    """The GPU that torchrun has given to this process, or without torchrun, the current GPU."""
     rank = os.environ.get("LOCAL_RANK") if _is_launched() else None
     return torch.device("cuda" if rank is None else f"cuda:{rank}")
 
@@ -52,7 +52,7 @@ def joined(device: torch.device) -> Iterator[torch.device]:
 
 
 def shares_of(items: np.ndarray) -> list[np.ndarray]:
-    """A run of the items for each process."""
+    """Divides the items into one consecutive part for each process."""
     return np.array_split(items, process_count())
 
 

@@ -27,7 +27,10 @@ def _int8_inner(a: Tensor, b: Tensor) -> Tensor:
 
 @cache
 def _works(kernel: Callable[[Tensor, Tensor], Tensor], dtype: torch.dtype) -> bool:
-    """Private kernels may be missing, and int8 ones saturate on some processors, so each is tried once."""
+    """Whether a fast kernel gives the right answer here.
+
+    It is a private function of torch, which another version may lack. On some processors, the int8 one also overflows.
+    """
     extremes = torch.tensor([[127], [-128]], device="cpu").repeat(16, 64)
     try:
         return torch.equal(kernel(extremes.to(dtype), extremes.to(dtype)).long(), extremes @ extremes.T)
@@ -40,7 +43,7 @@ def has_onednn(x: Tensor) -> bool:
 
 
 def has_fast_int8(x: Tensor) -> bool:
-    """Whether `inner` takes int8 where `x` lives. Without VNNI, torch's int8 product is slower than floats."""
+    """Whether int8 products are fast on the device of `x`. That takes a CPU with the VNNI instructions."""
     has_vnni = getattr(torch.cpu, "_is_vnni_supported", lambda: False)
     return has_onednn(x) and has_vnni() and _works(_int8_inner, torch.int8)
 
@@ -55,7 +58,7 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, by one kernel whatever the size. oneDNN's has no gradient, and cannot be exported."""
+    """The same as `F.linear`, but through oneDNN's faster kernel, unless a gradient or an exported graph is needed."""
     is_plain = not (x.requires_grad or weight.requires_grad or torch.compiler.is_compiling())
     if is_plain and x.dtype == torch.float32 and has_onednn(x) and _works(_onednn_inner, torch.float32):
         return _onednn_inner(x, weight, bias)
@@ -109,7 +112,7 @@ def class_sums(x: Tensor, y: Tensor, classes: int) -> Tensor:
 
 
 def class_means(x: Tensor, y: Tensor, classes: int, weights: Tensor | None = None) -> Tensor:
-    """`weights` is (N, 1)."""
+    """The mean row of each class: (N, D), (N,) -> (classes, D). Any `weights` are (N, 1)."""
     if weights is None:
         return class_sums(x, y, classes) / class_sums(x.new_ones((len(x), 1)), y, classes)
     return class_sums(x * weights, y, classes) / class_sums(weights, y, classes)

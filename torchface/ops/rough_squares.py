@@ -11,7 +11,7 @@ from torchface.ops.devices import rows_per_tile
 Norm = Literal[1, 2, "chi_square"]  # which distance: Manhattan, Euclidean or chi-square
 
 EPSILON = torch.finfo(torch.float32).eps
-# Past this, the allowance for rounding would rule nothing out.
+# For longer rows than this, the possible rounding error is so large that no gallery row could be ruled out.
 MAX_WIDTH = 1 << 16
 
 
@@ -20,7 +20,10 @@ def can_be_rough(gallery: Tensor) -> bool:
 
 
 def exact_distances(queries: Tensor, gallery: Tensor, indices: Tensor, p: Norm = 2) -> Tensor:
-    """To the (Q, k) chosen rows, from differences in float64: a product leaves equal rows a little apart."""
+    """The exact distance from each query to its (Q, k) chosen rows.
+
+    It subtracts the rows in float64. A distance that comes from dot products would not be exactly 0 for equal rows.
+    """
     step = rows_per_tile(4 * indices.shape[1] * gallery.shape[1], gallery.device)
     pairs = zip(queries.split(step), indices.split(step), strict=True)
     measure = chi_square if p == "chi_square" else lambda a, b: torch.linalg.vector_norm(a - b, p, dim=2)
@@ -29,7 +32,11 @@ def exact_distances(queries: Tensor, gallery: Tensor, indices: Tensor, p: Norm =
 
 
 class RoughSquares:
-    """|q - g|² = (-2q, 1, |q|²) · (g, |g|², 1), about the gallery's mean, so that little cancels."""
+    """Approximate squared distances between queries q and gallery rows g, from one matrix product.
+
+    It uses |q - g|² = (-2q, 1, |q|²) · (g, |g|², 1). The gallery's mean is subtracted first, so that less is lost to
+    rounding.
+    """
 
     def __init__(self, gallery: Tensor, order: Tensor | None = None) -> None:
         """`rows` has the gallery in this form, and in `order`."""

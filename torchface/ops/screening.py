@@ -25,7 +25,7 @@ def worth_screening(queries: Tensor, gallery: Tensor, k: int) -> bool:
 
 
 class Screen:
-    """A gallery's codes, in groups of like length."""
+    """A gallery in a cheaper coding. Rows of similar length form groups, which are ruled out as a whole."""
 
     def __init__(self, gallery: Tensor, coding: Centred) -> None:
         self.gallery, self.coding, self.shrink = gallery, coding, 1 - coding.rounding
@@ -58,7 +58,8 @@ class Screen:
         """The exact neighbours, or None if too little can be ruled out."""
         codes, squares, errors = self.coding(queries)
         everyone = torch.arange(len(queries))
-        # Groups are bundled in turn, since choosing among few numbers is much faster than among many.
+        # The groups are themselves gathered into bundles, since choosing among a few numbers is much faster than among
+        # many.
         bounds = self._bounds(codes).view(-1, GROUP, len(queries))
         bundle_bounds = bounds.amin(1)
 
@@ -107,7 +108,7 @@ class Screen:
 
 
 class Screens:
-    """Tries a coarse coding first, where one pays, and the rows themselves once that proves too coarse."""
+    """Searches with a coarse coding first, if one suits. If that rules out too few rows, it uses the finest."""
 
     def __init__(self, gallery: Tensor, query_count: int) -> None:
         self.gallery = gallery

@@ -48,7 +48,9 @@ class TorchKernels:
 
     @staticmethod
     def delta(wanted: Any, answers: Any, rate: Any) -> Any:
-        """`wanted` is already multiplied by the rate."""
+        """The output layer's delta, times the learning rate. The targets in `wanted` have been multiplied by that rate
+        already.
+        """
         return torch.addcmul(wanted, answers, rate, value=-1)
 
     @staticmethod
@@ -67,7 +69,10 @@ class NumPyKernels(TorchKernels):
     @staticmethod
     @contextmanager
     def running() -> Iterator[None]:
-        """On one thread, or its pool would fight torch's for the cores. Divergence is reported once, at the end."""
+        """Holds NumPy to one thread, or its threads would compete with torch's for the cores.
+
+        It also silences NumPy's warnings of overflow, since a network that diverges is reported once, after training.
+        """
         with _numpy_blas().limit(limits=1), np.errstate(all="ignore"):
             yield
 
@@ -124,6 +129,9 @@ class NumPyKernels(TorchKernels):
 
 
 def kernels_for(weights: Tensor, batch_size: int) -> type[TorchKernels]:
-    """`weights` is (networks, inputs, units)."""
+    """NumPy's functions for one small network on a CPU, and otherwise torch's.
+
+    `weights` is (networks, inputs, units).
+    """
     is_small = len(weights) == 1 and weights.numel() * batch_size < 1 << 22
     return NumPyKernels if is_small and weights.device.type == "cpu" else TorchKernels

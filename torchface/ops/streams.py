@@ -50,7 +50,8 @@ def collect(x: Rows) -> Tensor:
     for place, batch in x.positioned():
         if whole is None:
             require_room("Holding all the features", batch.device, 0, 0, batch[0].nbytes * x.count // 4)
-            # Feature maps stay channels last, so that a band of one is a run of numbers.
+            # Feature maps keep their channels-last layout, in which a horizontal band of the face is one stretch of
+            # memory.
             as_is = batch.dim() == 4 and not x.sharded and batch.is_contiguous(memory_format=torch.channels_last)
             layout = torch.channels_last if as_is else torch.contiguous_format
             whole = torch.empty(

@@ -20,7 +20,7 @@ from torchface.recognizer.subjects import subjects_in
 from torchface.stages import executor
 from torchface.stages.executor import run, transform
 
-# Faces that a threshold for this false-accept rate would still refuse are not taken for a known person's.
+# New faces of a known person are refused if they do not even pass the lenient threshold for this false-accept rate.
 DOUBTFUL_RATE = 0.1
 
 
@@ -121,7 +121,8 @@ def forget(model: Pipeline, name: Label) -> None:
     model.calibration.remove(column)
     model.provenance.remove(column)
     _rename(model, model.names[:column] + model.names[column + 1 :])
-    # All of it, as nothing tells which entries other settings have made of the same photos.
+    # The whole cache is cleared, since it may hold the same photos under other settings, and those entries cannot be
+    # recognised.
     cache.clear()
 
 

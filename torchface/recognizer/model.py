@@ -35,11 +35,43 @@ DEFAULT_REJECT = RejectSettings()
 class Recognizer(Pipeline):
     """Names the faces in pictures, and refuses strangers.
 
-    `features` turn a face into an embedding: they are stages, any other `nn.Module`s, or scikit-learn transformers.
-    `classifier` compares that with the gallery. It is `KNN()` by default, and may be a scikit-learn classifier.
-    `image` and `reject` take the settings of those config sections; with `reject=None`, every face gets a name.
-    `people=False` says that the classes are groups, with no strangers. `seed` seeds the global random generators
-    while a stage of your own is fitted.
+    A picture passes through a detector if there is one, then through the features and the classifier. Its best score
+    must then reach a threshold, which `fit` sets so that only a small share of strangers do.
+
+    Parameters
+    ----------
+    features : list of stages, default ()
+        They turn a face into an embedding, in this order. Any other `nn.Module` or scikit-learn transformer can stand
+        among them. With none, the pixels are the embedding.
+    classifier : Classifier or None, default None
+        It compares the embedding with the known people. It may be a scikit-learn classifier. None takes `KNN()`.
+    image : mapping or None, default None
+        The settings of a config's `image` section, such as the size and the detector.
+    reject : mapping or None
+        The settings of a config's `reject` section. By default, 1% of strangers may be let in. With None, every face
+        gets a name.
+    people : bool, default True
+        False says that the classes are groups of people, to which nobody is a stranger.
+    seed : int, default 0
+        Seeds the global random generators while a stage of your own is fitted.
+
+    Attributes
+    ----------
+    names : list
+        The known people, in the order of the columns of scores.
+    features : sequence of stages
+        The fitted features.
+    classifier : Classifier
+        The fitted classifier.
+
+    Examples
+    --------
+    >>> from torchface import KNN, LDA, PCA, FaceDataset, Recognizer
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> model = Recognizer([PCA(30), LDA()], KNN()).fit(x[::2], y[::2])
+    >>> model.predict(x[[1, 11, 51]])  # three images that it has not seen
+    [0, 1, 5]
     """
 
     def __init__(
@@ -68,9 +100,16 @@ class Recognizer(Pipeline):
         device: str | torch.device = "auto",
         overrides: Mapping[str, Any] | None = None,
     ) -> Self:
-        """An unfitted recognizer from a YAML file, a shipped config's name, or a mapping of sections.
+        """Makes a recognizer, not yet fitted, with the stages and settings of a config.
 
-        `overrides` are dotted settings, as `--set` takes them: `{"pca.components": 50}`.
+        Parameters
+        ----------
+        config : str, Path or mapping
+            A YAML file, the name of a shipped config, or a mapping of its sections.
+        device : str or torch.device, default "auto"
+            Where to compute: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+        overrides : mapping or None, default None
+            Settings to change, by the dotted names that `--set` takes, such as `{"pca.components": 50}`.
         """
         config = config if isinstance(config, Config) else load_config(config, overrides)
         return cls.of_stages(building.build_chain(config.chain, config.seed), config).to(resolve_device(device))
@@ -83,10 +122,15 @@ class Recognizer(Pipeline):
 
     @full_precision
     def fit(self, images: Any, labels: Iterable[Any] | None = None) -> Self:
-        """Learns the features, the gallery and the threshold, and returns this recognizer.
+        """Learns the features, the known people and the threshold for strangers, and returns this recognizer.
 
-        `images` is an (N, H, W) array; a list of arrays, PIL images or paths; or a Dataset of (image, label) pairs,
-        without `labels`. Labels are text or numbers.
+        Parameters
+        ----------
+        images : array, or list of arrays, PIL images or paths
+            The pictures. An array of grey ones is (N, H, W). Floats must lie in 0-1. A Dataset of (image, label) pairs
+            will also do, without `labels`.
+        labels : list of str or numbers
+            Who is in each picture.
         """
         if isinstance(images, Dataset) and labels is None:
             images, labels = unpack(images)
@@ -120,7 +164,15 @@ class Recognizer(Pipeline):
         return self
 
     def set_rejection(self, false_accept_rate: float | None = None, margin: float | None = None) -> None:
-        """Changes, without retraining, the share of strangers to let in, or the lead that the best score needs."""
+        """Changes how readily faces are refused, without training again.
+
+        Parameters
+        ----------
+        false_accept_rate : float or None, default None
+            The share of strangers to let in. None leaves it as it is.
+        margin : float or None, default None
+            How far the best score must lead the second. None leaves it as it is.
+        """
         if false_accept_rate is not None and self.names and not self.calibration.state.tails:
             why = "it was trained with reject: null" if self.people else "its classes are groups"
             raise UserError(f"This model has no false-accept rate to change, because {why}.")
@@ -130,9 +182,16 @@ class Recognizer(Pipeline):
 
     @full_precision
     def enroll(self, name: Label, images: Any, force: bool = False) -> enrolment.Enrolment:
-        """Adds the faces in `images` to a person, who may be new. The features stay as they were fitted.
+        """Adds photos to a person, who may be new. The features stay as they were fitted.
 
-        Faces that are plainly not of the known person `name` are refused, unless `force` is set.
+        Parameters
+        ----------
+        name : str or number
+            The person.
+        images : array, or list of arrays, PIL images or paths
+            The pictures. An array of grey ones is (N, H, W). Floats must lie in 0-1.
+        force : bool, default False
+            Whether to take faces that are plainly not this known person's, which are otherwise refused.
         """
         self.require_fitted()
         return enrolment.enroll(self, as_label(name), as_pictures(images), force)
@@ -140,17 +199,38 @@ class Recognizer(Pipeline):
     def forget(self, name: Label) -> None:
         """Removes a person's name, templates and image hashes, and clears the image cache.
 
-        What the features learned from everyone remains.
+        What the features have learned from everyone remains.
+
+        Parameters
+        ----------
+        name : str or number
+            The person.
         """
         self.require_fitted()
         enrolment.forget(self, name)
 
     def save(self, path: str | Path) -> None:
-        """Writes the model to a file, or into a folder as `model.safetensors`. A failure leaves an old one whole."""
+        """Writes the model to one file. If that fails, a file that was there is left whole.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file, or a folder in which to write `model.safetensors`.
+        """
         self.require_fitted()
         saving.save(self, path)
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device = "auto", modules: Iterable[Any] = ()) -> Self:
-        """`path` is a model file or a run folder. A model that holds modules of your own needs them again, in order."""
+        """Reads a saved model.
+
+        Parameters
+        ----------
+        path : str or Path
+            A model file, or a run folder.
+        device : str or torch.device, default "auto"
+            Where to compute: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+        modules : list of modules, default ()
+            The modules of your own that the model holds, in order. Their weights are saved, but their code is not.
+        """
         return saving.load(cls, path, resolve_device(device), list(modules))

@@ -53,9 +53,18 @@ class Pipeline(nn.Module):
         self.seed = 0
 
     def identify(self, images: Any) -> list[Match]:
-        """A Match for each face, largest first, and one with the reason "no_face" for a picture that has none.
+        """Finds the faces in some pictures, and names or refuses each.
 
-        `images` is an (N, H, W) array, or a list of arrays, PIL images or paths. Floats lie in 0-1.
+        Parameters
+        ----------
+        images : array, or list of arrays, PIL images or paths
+            The pictures. An array of grey ones is (N, H, W). Floats must lie in 0-1.
+
+        Returns
+        -------
+        list of Match
+            One for each face, with the largest of a picture first. A picture without a face gets one with the reason
+            "no_face".
         """
         self.require_fitted()
         return [match for first, faces in self._faces_in(images) for match in self.identify_faces(faces, first)]
@@ -66,7 +75,8 @@ class Pipeline(nn.Module):
         for first in range(0, len(pictures), PICTURES_AT_ONCE):
             found: list[Any] = self.preprocessor(pictures[first : first + PICTURES_AT_ONCE])
             require_readable(
-                pictures, {i: own for i, own in enumerate(found, first) if isinstance(own, DamagedImageError)}
+                pictures,
+                {i: outcome for i, outcome in enumerate(found, first) if isinstance(outcome, DamagedImageError)},
             )
             yield first, found
 
@@ -131,7 +141,18 @@ class Pipeline(nn.Module):
 
     @torch.no_grad()
     def predict(self, images: Any) -> list[Any]:
-        """The best label for each image's largest face, or None where there is no face. Nobody is rejected."""
+        """Gives the best name for each picture's largest face. Unlike `identify`, it refuses nobody.
+
+        Parameters
+        ----------
+        images : array, or list of arrays, PIL images or paths
+            The pictures. An array of grey ones is (N, H, W). Floats must lie in 0-1.
+
+        Returns
+        -------
+        list
+            A label for each picture, or None where there is no face.
+        """
         self.require_fitted()
         labels: list[Any] = []
         for pixels, has_face in self._largest_faces(images):
@@ -141,9 +162,19 @@ class Pipeline(nn.Module):
 
     @torch.no_grad()
     def embed(self, images: Any) -> Tensor:
-        """The (N, D) embedding of each image's largest face: what the classifier compares. Takes what `predict` takes.
+        """Gives the embedding of each picture's largest face: the numbers that the classifier compares.
 
-        An image without a face is an error.
+        A picture without a face is an error.
+
+        Parameters
+        ----------
+        images : array, or list of arrays, PIL images or paths
+            The pictures. An array of grey ones is (N, H, W). Floats must lie in 0-1.
+
+        Returns
+        -------
+        (N, D) tensor
+            A row for each picture.
         """
         self._require_features()
         pictures, parts, done = as_pictures(images), [], 0
@@ -161,9 +192,19 @@ class Pipeline(nn.Module):
         return self.features(pixels).flatten(1), self.calibration.are_faces(pixels)
 
     def verify(self, a: Any, b: Any, false_accept_rate: float = 0.001) -> Verdict:
-        """Whether the largest faces in two pictures are one person's, who need not be known to the model.
+        """Says whether the largest faces in two pictures are one person's, who need not be known to the model.
 
-        `false_accept_rate` is the share of two strangers' pairs that may be taken for one person: the FAR.
+        Parameters
+        ----------
+        a, b : array, PIL image or path
+            The two pictures.
+        false_accept_rate : float, default 0.001
+            The share of pairs of strangers that may be taken for one person.
+
+        Returns
+        -------
+        Verdict
+            The answer, with its score and threshold.
         """
         threshold = self.pair_threshold(false_accept_rate)
         pictures = [*as_pictures(a), *as_pictures(b)]

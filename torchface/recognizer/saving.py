@@ -242,5 +242,9 @@ def _scores_as_saved(model: Pipeline, tensors: dict[str, Tensor], tolerance: flo
 def _find_data(test_source: dict[str, Any], config_file: Path) -> None:
     """The model has only the last part of its data's path. The run folder's config has all of it."""
     with suppress(OSError, UserError, LookupError, TypeError, AttributeError):
-        whole, own = yaml_text.read(config_file)["data"], test_source["data"]
-        own |= {key: value for key, value in whole.items() if key in own and without_folders(key, value) == own[key]}
+        whole, recorded = yaml_text.read(config_file)["data"], test_source["data"]
+        recorded |= {
+            key: value
+            for key, value in whole.items()
+            if key in recorded and without_folders(key, value) == recorded[key]
+        }

@@ -24,9 +24,11 @@ from torchface.stages.feature_set import FeatureSet
 MAX_COMPARED = 200
 # Near-copies are looked for among this many of a person's faces.
 MAX_SEARCHED = 2000
-# A photo is called a misfit only if the person's others are this many deviations closer than strangers are.
+# A photo is left out for not fitting its person only if the features separate that person from strangers by this many
+# standard deviations.
 CLEAR_SEPARATION = 4
-# Halfway from a stranger's fit to the person's usual one.
+# One face in a photo is plainly the person's if its fit leads by this much. A stranger's fit is 0, and the person's
+# usual fit is 1.
 PLAIN_LEAD = 0.5
 # Embeddings are compared at unit length. Within this squared distance, a cosine of 0.9, two are copies of one shot.
 NEAR_COPY = 0.2
@@ -81,18 +83,18 @@ def choose_subjects(
     embeddings = _embeddings(faces, features, fitted)
     chosen, smaller, unclear, misfits = [], [], [], []
     for label in faces.classes:
-        own = np.flatnonzero(faces.labels == label)
+        persons_faces = np.flatnonzero(faces.labels == label)
         others, odd = np.flatnonzero(faces.labels != label), []
-        fit, is_clear, halfway = _fits(embeddings, own, photos[own], others)
-        for photo in np.unique(photos[own]).tolist():
-            candidates = np.flatnonzero(photos[own] == photo)
+        fit, is_clear, halfway = _fits(embeddings, persons_faces, photos[persons_faces], others)
+        for photo in np.unique(photos[persons_faces]).tolist():
+            candidates = np.flatnonzero(photos[persons_faces] == photo)
             place = _subject(fit[candidates], status[photo])
             if place is None:
                 unclear.append(photo)
             elif is_clear and fit[candidates[place]] < PLAIN_LEAD / 2 and not is_rough:
-                odd.append(own[candidates[place]])
+                odd.append(persons_faces[candidates[place]])
             else:
-                chosen.append(own[candidates[place]])
+                chosen.append(persons_faces[candidates[place]])
                 smaller += [photo] * (place > 0)
         if odd:
             is_a_look = _form_a_look(embeddings, np.array(odd), others, halfway)
@@ -146,34 +148,41 @@ class _Fits(NamedTuple):
     halfway: float = 0  # the squared distance between them
 
 
-def _fits(embeddings: Tensor, own: np.ndarray, photos: np.ndarray, others: np.ndarray) -> _Fits:
-    """A burst of near-copies would be all that is usual for a person, so a face may also fit the others alone."""
-    with_all = _fits_with(embeddings, own, photos, others, np.unique(photos))
-    is_copy = (torch.cdist(embeddings[own], embeddings[own[:MAX_SEARCHED]]).square() < NEAR_COPY).tril(-1).any(1)
+def _fits(embeddings: Tensor, persons_faces: np.ndarray, photos: np.ndarray, others: np.ndarray) -> _Fits:
+    """How well each of a person's faces fits their other photos.
+
+    With many near-copies, every other photo would seem odd. So the faces are also compared with the other photos alone.
+    """
+    with_all = _fits_with(embeddings, persons_faces, photos, others, np.unique(photos))
+    is_copy = (
+        (torch.cdist(embeddings[persons_faces], embeddings[persons_faces[:MAX_SEARCHED]]).square() < NEAR_COPY)
+        .tril(-1)
+        .any(1)
+    )
     originals = np.unique(photos[~is_copy.cpu().numpy()])
     if len(originals) == len(np.unique(photos)):
         return with_all
-    with_originals = _fits_with(embeddings, own, photos, others, originals)
+    with_originals = _fits_with(embeddings, persons_faces, photos, others, originals)
     if not with_originals.is_clear:
         return with_all
     return with_originals._replace(values=np.maximum(with_all.values, with_originals.values))
 
 
 def _fits_with(
-    embeddings: Tensor, own: np.ndarray, photos: np.ndarray, others: np.ndarray, compared: np.ndarray
+    embeddings: Tensor, persons_faces: np.ndarray, photos: np.ndarray, others: np.ndarray, compared: np.ndarray
 ) -> _Fits:
-    """`own` are the person's faces, in these `photos`, and each is measured against the photos in `compared`."""
+    """How well the `persons_faces`, which are in these `photos`, fit the person's faces in the `compared` photos."""
 
     def distances(indices: np.ndarray) -> np.ndarray:
-        return torch.cdist(embeddings[own], embeddings[indices]).square().cpu().numpy()
+        return torch.cdist(embeddings[persons_faces], embeddings[indices]).square().cpu().numpy()
 
     compared = compared[:MAX_COMPARED]
-    apart = distances(own[in_use := np.isin(photos, compared)])
+    apart = distances(persons_faces[in_use := np.isin(photos, compared)])
     # Two faces in one photo are surely two people.
-    together = (photos[:, None] == photos[in_use]) & (own[:, None] != own[in_use])
+    together = (photos[:, None] == photos[in_use]) & (persons_faces[:, None] != persons_faces[in_use])
     strangers = np.concatenate([apart[together], distances(others[:: len(others) // MAX_COMPARED + 1]).ravel()])
     if len(compared) < 2 or not len(strangers):
-        return _Fits(np.ones(len(own)))
+        return _Fits(np.ones(len(persons_faces)))
     by_photo = np.stack([apart[:, photos[in_use] == photo].min(1) for photo in compared], axis=1)
     costs = np.nanmedian(np.where(photos[:, None] == compared, np.nan, by_photo), axis=1)
     usual_stranger = float(np.median(strangers))
@@ -181,5 +190,5 @@ def _fits_with(
     is_apart = len(strangers) > 2 and gap > CLEAR_SEPARATION * robust_spread(strangers)
     # With two photos, the usual fit is that of the likest pair of faces, who may be so by chance.
     if gap <= 0 or (len(compared) == 2 and not is_apart):
-        return _Fits(np.ones(len(own)))
+        return _Fits(np.ones(len(persons_faces)))
     return _Fits((usual_stranger - costs) / gap, is_apart and len(compared) > 2, usual_stranger - gap / 2)

@@ -96,6 +96,7 @@ class NamedFigure:
         pool = ThreadPoolExecutor(1)
         encoding = pool.submit(_png_bytes, np.asarray(canvas.buffer_rgba()))
         pool.shutdown(wait=False)
+        FigureCanvasAgg(self.figure)  # a blank canvas takes the place of this one, whose pixels can then be freed
         return encoding
 
     @property

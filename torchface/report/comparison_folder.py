@@ -28,9 +28,23 @@ from torchface.text import distinct_labels, markdown_block
 
 
 def write_comparison(comparison: Comparison, folder: str | Path, overwrite: bool = False) -> None:
-    """Writes results.csv, table.md, table.tex, config.yaml, the report, its figures and TensorBoard events.
+    """Writes a comparison's tables, report, figures, config and TensorBoard events.
 
-    A folder that is not empty needs `overwrite`.
+    Parameters
+    ----------
+    comparison : Comparison
+        What `compare` returned.
+    folder : str or Path
+        Where to write. The table for a paper is `table.tex` in it.
+    overwrite : bool, default False
+        Whether the folder may hold files already. Only those of an earlier comparison are replaced.
+
+    Examples
+    --------
+    >>> from torchface import compare, write_comparison
+    >>> orl = {"data": {"path": "demo", "people": 10}, "split": {"train_per_person": 3, "repeats": 4}}
+    >>> comparison = compare({"methods": {"PCA": "eigenfaces", "CRC": "crc"}, "protocols": {"ORL": orl}})
+    >>> write_comparison(comparison, "runs/paper")
     """
     write_comparison_to(comparison, OutputFolder(Path(folder), "compare", overwrite))
 
@@ -38,7 +52,7 @@ def write_comparison(comparison: Comparison, folder: str | Path, overwrite: bool
 def write_comparison_to(comparison: Comparison, output: OutputFolder) -> None:
     output.inputs = [path for column in comparison.config.columns.values() for path in column.setting.input_paths()]
     pictures = draw(comparison)
-    every_picture = [picture for own in pictures.values() for picture in own]
+    every_picture = [picture for of_protocol in pictures.values() for picture in of_protocol]
     texts = {
         "table.md": tables.markdown_table(comparison),
         "table.tex": tables.comparison_latex(comparison),
@@ -91,7 +105,10 @@ def _figures(comparison: Comparison, name: str) -> Iterator[NamedFigure]:
 def _config_text(comparison: Comparison, portable: bool) -> str:
     def entries(configs: dict[str, Config], sections: tuple[str, ...]) -> dict[str, Any]:
         values = {name: config_values(config, portable) for name, config in configs.items()}
-        return {name: {key: own[key] for key in sections if own[key] not in (None, {})} for name, own in values.items()}
+        return {
+            name: {key: settings[key] for key in sections if settings[key] not in (None, {})}
+            for name, settings in values.items()
+        }
 
     config = comparison.config
     sections = {
@@ -111,11 +128,13 @@ def _write_page(path: Path, comparison: Comparison, pictures: dict[str, list[Nam
         "comparison.html",
         comparison=comparison,
         runs=ColumnRuns.of(comparison.columns, len("100.0 ± 10.0"), comparison.methods),
-        splits={name: split_words(own.split, comparison.split_counts[name]) for name, own in protocols.items()},
-        distortions={name: distortion_words(own.distort) for name, own in protocols.items()},
+        splits={
+            name: split_words(protocol.split, comparison.split_counts[name]) for name, protocol in protocols.items()
+        },
+        distortions={name: distortion_words(protocol.distort) for name, protocol in protocols.items()},
         pictures=pictures,
         config=_config_text(comparison, portable=True),
-        uses_demo=any(own.data.path == DEMO for own in protocols.values()),
+        uses_demo=any(protocol.data.path == DEMO for protocol in protocols.values()),
     )
 
 

@@ -87,7 +87,8 @@ def write_session(
     A running TensorBoard keeps the first settings that it read under a run's name, so other settings get another name.
     """
     plain = {
-        key: own if isinstance(own, int | float) else printable(specs.summary(own)) for key, own in settings.items()
+        key: value if isinstance(value, int | float) else printable(specs.summary(value))
+        for key, value in settings.items()
     }
     digest = hashlib.sha256(ascii((name, plain)).encode()).hexdigest()[:8]
     with events_in(folder / f"{run_name(name)}-{digest}") as writer:
@@ -129,16 +130,20 @@ def _run_settings(result: Result) -> dict[str, Any]:
 
 def dotted_settings(sections: Mapping[str, Any], chain: list[specs.Spec]) -> dict[str, Any]:
     """A second stage of one kind is `pca#2`."""
-    groups = {name: own for name, own in sections.items() if name not in ("features", "classifier", "report", "grid")}
+    groups = {
+        name: section for name, section in sections.items() if name not in ("features", "classifier", "report", "grid")
+    }
     if sections.get("choose_on_folds"):
         groups["grid"] = sections["grid"]
     seen: Counter[str] = Counter()
-    for name, _, own in specs.walk(chain):
+    for name, _, group in specs.walk(chain):
         seen[name] += 1
-        groups[name + f"#{seen[name]}" * (seen[name] > 1)] = own or True
+        groups[name + f"#{seen[name]}" * (seen[name] > 1)] = group or True
     settings: dict[str, Any] = {}
-    for name, own in groups.items():
-        settings |= {f"{name}.{key}": value for key, value in own.items()} if isinstance(own, dict) else {name: own}
+    for name, group in groups.items():
+        settings |= (
+            {f"{name}.{key}": value for key, value in group.items()} if isinstance(group, dict) else {name: group}
+        )
     return settings
 
 
@@ -165,8 +170,8 @@ def _add_curves(writer: SummaryWriter, folder: Path, table: GridTable) -> None:
     # TensorBoard gives a colour to each run, so curves in one chart each need their own.
     if 1 < len(rows := table.distinct_rows()) <= MAX_OVERLAID:
         for number, (title, row) in enumerate(rows.items(), 1):
-            with events_in(folder / f"grid{number}_{run_name(title)}") as own:
-                add(own, "all rows", table.rates[row])
+            with events_in(folder / f"grid{number}_{run_name(title)}") as row_writer:
+                add(row_writer, "all rows", table.rates[row])
 
 
 def _add_embedding(writer: SummaryWriter, result: Result) -> None:

@@ -88,7 +88,7 @@ def scatter(points: np.ndarray, groups: np.ndarray, names: Sequence[str], axis_n
 
 def _score_plot(sets: dict[str, tuple[np.ndarray, np.ndarray]], names: Sequence[str]) -> Axes:
     scores, classes = next(iter(sets.values()))
-    present = np.unique(np.concatenate([own for _, own in sets.values()]))
+    present = np.unique(np.concatenate([labels_of_set for _, labels_of_set in sets.values()]))
     labels = [*told_apart([names[index] for index in present], 200), "midpoint"]
     axes = plot_frame("Sample", "Score", labels)
     start = 0

@@ -54,7 +54,9 @@ def _metrics(result: Result) -> dict[str, Any]:
     if result.spread is not None:
         values["splits"] = {"mean": result.accuracy, "std": result.spread, "accuracy": result.split_accuracies}
     if grid := result.grid:
-        rates, spread = (np.where(np.isnan(own), np.array(None), own).tolist() for own in (grid.accuracy, grid.spread))
+        rates, spread = (
+            np.where(np.isnan(array), np.array(None), array).tolist() for array in (grid.accuracy, grid.spread)
+        )
         values["grid"] = {"axes": grid.axes, "accuracy": rates, "saved_cell": grid.marked}
         values["grid"] |= {"std": spread} if np.isfinite(grid.spread).any() else {}
     if result.worked_out:
@@ -90,8 +92,16 @@ def _verification(result: Result) -> dict[str, Any] | None:
 
 
 def _prediction_rows(result: Result) -> Iterator[list[Any]]:
-    for own in filter(None, (result.predictions, result.strangers)):
-        arrays = own.sample, own.truth, own.predicted, own.score, own.rank, own.reason, own.split
+    for predictions in filter(None, (result.predictions, result.strangers)):
+        arrays = (
+            predictions.sample,
+            predictions.truth,
+            predictions.predicted,
+            predictions.score,
+            predictions.rank,
+            predictions.reason,
+            predictions.split,
+        )
         for sample, truth, predicted, score, rank, reason, split in zip(*(a.tolist() for a in arrays), strict=True):
             yield [
                 result.samples[sample].source,
@@ -101,7 +111,7 @@ def _prediction_rows(result: Result) -> Iterator[list[Any]]:
                 _score_cell(score),
                 int(rank) if math.isfinite(rank) else "",
                 reason,
-                int(own is result.strangers),
+                int(predictions is result.strangers),
                 split + 1,
             ]
 

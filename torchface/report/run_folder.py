@@ -72,8 +72,26 @@ class TrainingFolder(OutputFolder):
 def write_run(result: Result, folder: str | Path, overwrite: bool = False, discard_enrolled: bool = False) -> None:
     """Writes a result's run folder: the model, its config, metrics, figures, report and TensorBoard events.
 
-    A folder that is not empty needs `overwrite`. One whose model has had people enrolled needs `discard_enrolled` too.
     If a stage of your own cannot be saved, everything else is written, and a warning says why.
+
+    Parameters
+    ----------
+    result : Result
+        What `run_experiment` or `evaluate` returned.
+    folder : str or Path
+        Where to write.
+    overwrite : bool, default False
+        Whether the folder may hold files already. Only those of an earlier run are replaced.
+    discard_enrolled : bool, default False
+        Whether to replace a model in which people were enrolled after its training.
+
+    Examples
+    --------
+    >>> from torchface import Recognizer, run_experiment, write_run
+    >>> result = run_experiment({"data": {"path": "demo", "people": 5}, "split": {"test": "9-10"}, "reject": None})
+    >>> write_run(result, "runs/first")
+    >>> Recognizer.load("runs/first").names
+    ['s1', 's2', 's3', 's4', 's5']
     """
     if result.config:
         write_run_to(result, TrainingFolder(Path(folder), "train", overwrite, discard_enrolled=discard_enrolled))

@@ -24,7 +24,7 @@ def write_table_files(folder: Path, result: TableResult) -> None:
         write_csv(
             folder / f"{file}.csv",
             [*table.labels, *header],
-            ([*own, *row.tolist()] for own, row in zip(labels, values, strict=True)),
+            ([*row_labels, *row.tolist()] for row_labels, row in zip(labels, values, strict=True)),
         )
     write_csv(
         folder / "loadings.csv",

@@ -15,7 +15,7 @@ ARTICLE_LETTERS = 88
 def plain_lines(comparison: Comparison) -> list[str]:
     header, *rows = comparison.marked_rows(str, "{} *", "{} ~", "{}  ")
     seconds = (sum(comparison[method, name].seconds for name in comparison.columns) for method in comparison.methods)
-    rows = [[*row, f"{own:.1f}"] for row, own in zip(rows, seconds, strict=True)]
+    rows = [[*row, f"{time:.1f}"] for row, time in zip(rows, seconds, strict=True)]
     header = [header[0], *(f"{name}  " for name in header[1:]), "Seconds"]
     return [*table_lines(header, rows), comparison.caption("*", "~"), *comparison.blank_reasons()]
 

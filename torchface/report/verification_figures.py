@@ -33,12 +33,12 @@ def _deviates(rates: np.ndarray) -> np.ndarray:
 
 def roc_axes(curves: Sequence[Verification], labels: Sequence[str] = ()) -> Axes:
     axes = plot_frame(FAR, "True accepts, TAR (%)", labels)
-    decades = int(np.clip(np.log10(max(own.impostor_count for own in curves)), 1, 5))
+    decades = int(np.clip(np.log10(max(curve.impostor_count for curve in curves)), 1, 5))
 
     def points(far: np.ndarray, tar: np.ndarray) -> Curve:
         return Curve(np.log10(far.clip(1e-9)), 100 * tar)
 
-    draw_curves(axes, [points(*_corners(own)) if own else None for own in curves], labels, is_dense=True)
+    draw_curves(axes, [points(*_corners(curve)) if curve else None for curve in curves], labels, is_dense=True)
     axes.set_xticks(range(-decades, 1), [f"{100 * 10.0**power:g}" for power in range(-decades, 1)])
     axes.set(xlim=(-decades, 0), ylim=(0, 102))
     return axes

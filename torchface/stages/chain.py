@@ -57,9 +57,23 @@ class Chain(Composite):
 
 
 class Branches(Composite):
-    """Named lists of stages that see the same input. Their outputs are flattened and joined: (N, ...) -> (N, D).
+    """Gives the same input to several lists of stages, and joins their outputs into one row.
 
-    For example, `Branches(edges=[Gabor()], tones=[Tones()])`. Copies that are made within a branch stay there.
+    Copies of the training images that are made within a branch stay in that branch.
+
+    Parameters
+    ----------
+    **chains : lists of stages
+        Each keyword names a branch.
+
+    Examples
+    --------
+    >>> from torchface import PCA, Branches, FaceDataset, Tones
+    >>> faces = FaceDataset("demo", size=(28, 23), people=10)
+    >>> x, y = faces.load() / 255, faces.targets
+    >>> both = Branches(shape=[PCA(20)], greys=[Tones(bins=8, cells=(4, 1))])
+    >>> both.fit(x, y)(x).shape
+    torch.Size([100, 52])
     """
 
     def __init__(self, /, **chains: Iterable[Any]) -> None:

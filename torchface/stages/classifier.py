@@ -16,9 +16,35 @@ from torchface.stages.stage import Stage
 
 
 class Classifier(Stage):
-    """The last stage. `forward` gives (N, classes) scores: higher is better, and comparable between probes.
+    """The last stage, which gives a score to each class.
 
-    Its `fit` starts with `x, columns = self.training_set(x, y)`, which sets `classes`.
+    To write your own, subclass it. Its `fit` starts with `x, columns = self.training_set(x, y)`, which sets `classes`.
+    Its `forward` gives (N, classes) scores. A higher score is better, and the scores of different faces must be
+    comparable, since one threshold judges them all.
+
+    Attributes
+    ----------
+    classes : (classes,) tensor
+        The label that each column of scores stands for.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from torchface import Classifier
+    >>> class NearestMedian(Classifier):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.learns("medians")
+    ...
+    ...     def fit(self, x, y=None):
+    ...         x, columns = self.training_set(x, y)
+    ...         self.medians = torch.stack([x[columns == c].median(0).values for c in range(len(self.classes))])
+    ...         return self
+    ...
+    ...     def forward(self, x):
+    ...         return -torch.cdist(x, self.medians)
+    >>> NearestMedian().fit(torch.tensor([[0.0], [1.0], [5.0]]), [7, 7, 8]).predict(torch.tensor([[2.0], [4.0]]))
+    tensor([7, 8])
     """
 
     classes: Tensor  # the label that each column of scores stands for

@@ -162,7 +162,7 @@ def refitted_together(first: Stage, last: Stage, folds: Sequence[FeatureSet]) ->
 
 
 def unfitted(stage: AnyStage, clamp_to_data: bool = False, in_fold: bool = False) -> AnyStage:
-    """A copy to be fitted. It shares the parts that will not be, and so it shares their remembered outputs."""
+    """A copy that can be fitted anew. The parts that learn nothing are shared, with their remembered outputs."""
     if isinstance(stage, Composite):
         return stage.rebuilt(lambda part: unfitted(part, clamp_to_data, in_fold))
     return stage.clone(clamp_to_data) if _is_fitted_anew(stage, in_fold) else stage

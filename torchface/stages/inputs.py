@@ -41,7 +41,9 @@ def to_float(pixels: Tensor) -> Tensor:
 
 
 def finite(x: Tensor) -> Tensor:
-    """Solvers and argmin pass NaN on in silence, so it is stopped here."""
+    """Returns `x`, or raises a UserError if it holds NaN or infinity. Later steps would give wrong answers without a
+    word.
+    """
     if torch.compiler.is_exporting() or not x.is_floating_point() or math.isfinite(x.detach().sum()):
         return x
     if not (good := x.isfinite()).all():
@@ -106,9 +108,10 @@ def _batches(x: Any, y: Any, device: torch.device, labelled: bool) -> Iterator[B
 
 
 def summarise(x: Any, y: Any, device: torch.device, labelled: bool, precise: bool) -> tuple[Batch | Moments, Tensor]:
-    """The smaller of two forms, the rows or their summed moments, and a first row for its type and device.
+    """The training data in whichever form is smaller: the rows themselves, or their summed moments.
 
-    `x` is an array, a DataLoader or Dataset, an iterator of batches, or a Stream.
+    It also gives the first row, which tells the type and the device. `x` is an array, a DataLoader, a Dataset, an
+    iterator of batches, or a Stream.
     """
     batches = _batches(x, y, device, labelled)
     held, count = [], 0

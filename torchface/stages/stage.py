@@ -64,11 +64,30 @@ class _OverridableProperty(Generic[T]):
 
 
 class Stage(nn.Module):
-    """One step from images towards scores: an `nn.Module` that may also learn.
+    """One step on the way from images to scores: an `nn.Module` that may also learn.
 
-    A subclass writes `forward`, a function of one tensor with a row for each image, and `fit` if it learns. In a
-    Recognizer, the first stage is given (N, C, H, W) floats in 0-1. Each constructor argument is kept in the attribute
-    of the same name, and what is learned goes in the buffers that `learns` declares.
+    To write your own, subclass it. Its `forward` takes one tensor with a row for each image, and its `fit` learns from
+    the training set. In a Recognizer, the first stage is given (N, C, H, W) floats in 0-1. Keep each argument of the
+    constructor in the attribute of the same name, and keep what is learned in the buffers that `learns` declares. The
+    stage can then be copied, moved to a GPU and saved.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset, Stage
+    >>> x = FaceDataset("demo", size=(28, 23), people=10).load() / 255
+    >>> class Centre(Stage):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.learns("mean")
+    ...
+    ...     def fit(self, x, y=None):
+    ...         self.mean = x.mean(0)
+    ...         return self
+    ...
+    ...     def forward(self, x):
+    ...         return x - self.mean
+    >>> bool(Centre().fit(x)(x).mean().abs() < 1e-6)
+    True
     """
 
     # The traits that a stage declares. Calibration reads these, and never looks at its class or its methods.
@@ -87,7 +106,8 @@ class Stage(nn.Module):
     fits_from_batches: ClassVar[bool] = False
     # Whether all of its code is torchface's. The executor takes more care with any other stage.
     is_built_in: ClassVar[bool] = True
-    # Each of these shortcuts stands in for the listed methods, so it is right only while they are not overridden.
+    # Each key is a shortcut that does the work of the listed methods without calling them. A subclass that overrides
+    # one of those methods must therefore lose the shortcut.
     _shortcuts: ClassVar[dict[str, tuple[str, ...]]] = {
         "fit_together": ("fit",),
         "fits_from_batches": ("fit",),
@@ -164,7 +184,9 @@ class Stage(nn.Module):
         return as_tensor(x, self.device) if learned is None else rows_like(x, learned, type(self).__name__)
 
     def learned_rows(self) -> Tensor | None:
-        """For a stage that takes (N, D) rows, something learned that has their width, type and device."""
+        """A learned tensor whose last axis, type and device are those that input rows must have. None if it takes no
+        rows.
+        """
         return None
 
     def rows_at_once(self, x: Tensor) -> int:
@@ -196,7 +218,10 @@ class Stage(nn.Module):
         """Those that are not at their defaults."""
         parameters = inspect.signature(type(self).__init__).parameters
         kept = {name: getattr(self, name) for name in parameter_names(type(self).__init__) if hasattr(self, name)}
-        given, defaults = self.constructed_with or kept, {name: own.default for name, own in parameters.items()}
+        given, defaults = (
+            self.constructed_with or kept,
+            {name: parameter.default for name, parameter in parameters.items()},
+        )
         return {name: value for name, value in given.items() if (value == defaults.get(name)) is not True}
 
     def extra_repr(self) -> str:
@@ -232,7 +257,11 @@ class Stage(nn.Module):
         return torch.device("cpu")
 
     def limit(self, setting: str, wanted: int, available: int, reason: str) -> int:
-        """A setting's count, if the data can give it. If not, `available` in a fold, and elsewhere an error."""
+        """The `wanted` count, if the data allows so many.
+
+        If it does not, this is an error that gives the `reason`. In a fold, which has fewer images than the setting was
+        chosen for, the count is lowered to what is `available`.
+        """
         if wanted > available and not self.clamp_to_data:
             key = f"{self.name}.{setting}" if self.name else setting
             raise SettingError(f"{key} is {wanted}, but {reason}. Lower it to {available} or less.")
@@ -240,13 +269,17 @@ class Stage(nn.Module):
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
         # What is learned has the shape and type of the data, which a new stage does not know.
-        for name, own in (*self._buffers.items(), *self._parameters.items()):
-            if own is not None and prefix + name in state:
+        for name, current in (*self._buffers.items(), *self._parameters.items()):
+            if current is not None and prefix + name in state:
                 saved = state[prefix + name]
-                if not self.is_built_in and (own.shape, own.dtype) == (saved.shape, saved.dtype) and own.numel():
+                if (
+                    not self.is_built_in
+                    and (current.shape, current.dtype) == (saved.shape, saved.dtype)
+                    and current.numel()
+                ):
                     continue  # it is filled in place, as an optimizer may already hold it
-                blank = torch.empty(saved.shape, dtype=saved.dtype, device=own.device)
-                setattr(self, name, nn.Parameter(blank) if isinstance(own, nn.Parameter) else blank)
+                blank = torch.empty(saved.shape, dtype=saved.dtype, device=current.device)
+                setattr(self, name, nn.Parameter(blank) if isinstance(current, nn.Parameter) else blank)
         super()._load_from_state_dict(state, prefix, *args, **kwargs)
 
 

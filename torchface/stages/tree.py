@@ -98,7 +98,7 @@ def _grouped(level: dict[Hashable, _Node], inputs: Inputs, key: Callable[[_Node]
 
 def _fit_together(stages: list[Stage], data: list[FeatureSet]) -> list[UserError | None]:
     if isinstance(stages[0], executor.Composite) or not executor.learns(stages[0]):
-        results = [attempt(executor.fit, stage, own) for stage, own in zip(stages, data, strict=True)]
+        results = [attempt(executor.fit, stage, training) for stage, training in zip(stages, data, strict=True)]
         return [result if isinstance(result, UserError) else None for result in results]
     return executor.fit_together(stages, data)
 

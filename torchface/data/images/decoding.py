@@ -19,7 +19,7 @@ MAX_SIDE = 65_535  # pixels, as in JPEG
 MAX_FILE_BYTES = 1 << 30
 
 IMAGE_SUFFIXES = frozenset("avif bmp gif heic heif jfif jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split())
-# Pillow knows many more, and hands some of them to other programs.
+# Only these formats are opened. Pillow knows many more, but reads some of them by running other programs.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF")
 _HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
 # What brings each EXIF orientation upright, and the orientations that swap width and height.
@@ -183,7 +183,7 @@ def _is_preview(image: Any) -> bool:
 
 
 def _orientation(image: Image.Image) -> int:
-    """Asked only of pictures that can have one, since asking decodes a PNG."""
+    """The EXIF orientation. Asking Pillow for it decodes a PNG, so pictures without any metadata are not asked."""
     if not ("exif" in image.info or "xmp" in image.info or image.format == "TIFF"):
         return 1
     # Faulty metadata is no reason to refuse the pixels, and its parser raises all kinds.
@@ -210,7 +210,7 @@ def rgb_profile(image: Image.Image) -> bytes | None:
 
 
 def decode(image: Image.Image, color: bool, for_size: tuple[int, int] | None = None) -> Image.Image:
-    """The picture as mode L or RGB. Told the height and width it is wanted at, a large JPEG goes straight there."""
+    """The upright picture, in grey or RGB. With `for_size`, a large JPEG is decoded straight to that size."""
     mode = "RGB" if color else "L"
     try:
         if for_size and image.format in ("JPEG", "MPO") and min(image.size) >= 6 * max(for_size):
@@ -242,7 +242,11 @@ def _loaded(image: Any) -> Image.Image:
 
 
 def _deep_color(image: Any) -> np.ndarray:
-    """Pillow keeps only the high bytes of 16-bit colour. Told the opposite byte order, it gives the low ones."""
+    """The pixels of a 16-bit colour picture.
+
+    Pillow keeps only the high byte of each value. The file is read again with the opposite byte order, which gives the
+    low bytes.
+    """
 
     def swapped(mode: str) -> str:
         return mode[:-1] + ("L" if mode.endswith("B") else "B")
@@ -265,7 +269,8 @@ def to_8_bits(pixels: np.ndarray) -> np.ndarray:
         return pixels
     low, high = float(pixels.min()), float(pixels.max())
     whites = _WHITES if pixels.dtype.kind in "iu" else (1, *_WHITES)
-    if 255 < high <= _WHITES[-2] and not (pixels % 257).any():  # dark, and widened from 8 bits
+    # Multiples of 257 are 8-bit values that were stretched to 16 bits, so white is 65535 even if the picture is dark.
+    if 255 < high <= _WHITES[-2] and not (pixels % 257).any():
         whites = _WHITES[-1:]
     # Resampled floats overshoot a little.
     slack = 0.25 * (pixels.dtype.kind == "f")

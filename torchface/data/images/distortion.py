@@ -23,7 +23,7 @@ class Distortion(Section):
         """Distorts (N, C, H, W) uint8. An image's draws follow from its content and the seed, not from its place."""
         if not any(self.model_dump().values()) or not len(pixels):
             return pixels
-        randoms = [generator((seed + own) % 2**63) for own in content_hashes(pixels).tolist()]
+        randoms = [generator((seed + image_hash) % 2**63) for image_hash in content_hashes(pixels).tolist()]
         heading, side, top, left = torch.stack([torch.rand(4, generator=random) for random in randoms]).T
         x = pixels.float() / 255
         height, width = x.shape[2:]
@@ -57,7 +57,10 @@ def _rectangles(top: Tensor, left: Tensor, share: float, height: int, width: int
 
 
 def _texture(height: int, width: int, random: torch.Generator) -> Tensor:
-    """Grey noise whose amplitude falls as 1 / frequency, as that of a natural picture does. Papers paste a baboon."""
+    """Grey noise whose amplitude falls as 1 / frequency, as that of a natural picture does.
+
+    It stands in for the photo of a baboon that the papers on sparse representation paste over a face.
+    """
     frequencies = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
     spectrum = torch.fft.rfft2(torch.randn((height, width), generator=random)) / frequencies.masked_fill(
         frequencies == 0, torch.inf

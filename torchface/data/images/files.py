@@ -25,13 +25,13 @@ def walk(folder: str | Path, _inside: frozenset[str] = frozenset()) -> Iterator[
         return
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: natural_key(entry.name))
-    own = _written_in(folder, {entry.name for entry in entries}) if _inside else set()
+    ours = _written_in(folder, {entry.name for entry in entries}) if _inside else set()
     for entry in entries:
-        if is_hidden(entry.name) or entry.name in own:
+        if is_hidden(entry.name) or entry.name in ours:
             continue
         if entry.is_dir():
             paths = (f"{entry.name}/{path}" for path in walk(entry.path, _inside | {real}))
-            yield from (path for path in paths if path not in own)
+            yield from (path for path in paths if path not in ours)
         elif entry.is_file() or entry.is_symlink():
             yield entry.name
 
@@ -39,7 +39,7 @@ def walk(folder: str | Path, _inside: frozenset[str] = frozenset()) -> Iterator[
 def _written_in(folder: str | Path, names: set[str]) -> set[str]:
     """The paths that torchface wrote. A library's crops are moved and renamed, so their folders count as a whole."""
     manifest = Manifest.read(folder) if MANIFEST in names else Manifest(None, {})
-    is_library = manifest.command == "cluster" or library_layout.INDEX in names
+    is_library = manifest.command == "cluster" or {library_layout.INDEX, library_layout.FACES_CSV} <= names
     return {*manifest.files, *(library_layout.CONTENTS if is_library else ())}
 
 
@@ -63,7 +63,8 @@ def find_images(folder: Path) -> tuple[list[str], list[str]]:
         elif not stem(path).lower().startswith(_NOTES):
             others.append(path)
     aside = set(filter(_is_set_aside, images))
-    if 0 < 2 * len(aside) <= len(images):  # any more, and that is simply how the set is named
+    # If more than half of the files look set aside, that is simply how this set names its files.
+    if 0 < 2 * len(aside) <= len(images):
         return [path for path in images if path not in aside], [*others, *aside]
     return images, others
 

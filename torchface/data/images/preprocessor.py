@@ -88,7 +88,10 @@ class Preprocessor(nn.Module):
         return f"{self.settings!r} {self.detector and self.detector.fingerprint()}"
 
     def sized_for(self, pictures: Iterable[Any]) -> "Preprocessor":
-        """Settles the size, if it is open: the commonest among the pictures, scaled to `pixels` or if it is huge."""
+        """A preprocessor whose size is settled, if the settings left it open.
+
+        The size is the commonest among the pictures. It is scaled if `pixels` is set, or if it is very large.
+        """
         settings = self.settings
         if settings.size:
             return self
@@ -118,7 +121,10 @@ class Preprocessor(nn.Module):
             results.append(image := _attempt(as_image, picture))
             if isinstance(image, Image.Image):
                 held[index] = image
-            if index == len(pictures) - 1 or sum(math.prod(own.size) for own in held.values()) > self._held_pixels:
+            if (
+                index == len(pictures) - 1
+                or sum(math.prod(decoded.size) for decoded in held.values()) > self._held_pixels
+            ):
                 for place, faces in zip(held, self._detected(list(held.values())), strict=True):
                     results[place] = faces
                 held = {}
@@ -161,7 +167,8 @@ class Preprocessor(nn.Module):
             return FaceCrop(picture[None], None)
         image, color, box = as_image(picture), self.settings.color, self.settings.box
         if box is None:
-            # Drafting changes the image it is asked of, so a caller's own is left alone.
+            # Decoding a JPEG at a smaller size changes the image object, so that is not done to one that the caller
+            # gave.
             return FaceCrop(self._resized(decode(image, color, None if image is picture else self.shape[1:])), None)
         image = decode(image, color)
         if box[0] + box[2] > image.width or box[1] + box[3] > image.height:

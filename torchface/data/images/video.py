@@ -107,7 +107,11 @@ def _camera_frames(camera: Any) -> Iterator[Image.Image]:
 
 
 def _file_frames(path: Path) -> Iterator[Image.Image]:
-    """A file's count of its frames is only an estimate, so damage is told by the decoder and by the clock."""
+    """The frames of a file.
+
+    The number of frames that a file states is only an estimate. So damage is recognised by the decoder's errors, and by
+    frames that end before the stated length.
+    """
     count, lost, reached, start = 0, 0, 0.0, None
     with _opened(path) as container:
         video = container.streams.best("video")

@@ -82,7 +82,8 @@ def _in_runs(path: Path, images: np.ndarray, settings: DataSettings) -> tuple[np
     """Without labels, each person's images are taken to follow one another."""
     stacks = _stacks(images, settings)
     if len(stacks) > 1 and images.ndim > 2 and not is_matlab(path):
-        stacks = stacks[:1]  # NumPy's custom
+        # In NumPy's files, the first axis usually counts the images.
+        stacks = stacks[:1]
     stacks = [stack for stack in stacks if _looks_like_images(stack, settings)] or stacks
     each = settings.images_each
     stacks = [stack for stack in stacks if each and not len(stack) % each] or stacks
@@ -121,7 +122,10 @@ def _looks_like_images(stack: np.ndarray, settings: DataSettings) -> bool:
 
 
 def _likeliest_run(stack: np.ndarray) -> int:
-    """The run length at which images differ most from those of the next run, compared with those of their own."""
+    """How many images in a row seem to be one person's.
+
+    It is the length at which images differ most from those of the next run, compared with those of their own run.
+    """
     rows = stack.reshape(len(stack), -1)
     rows = rows[:, :: rows.shape[1] // 500 + 1].astype(np.float32)
 

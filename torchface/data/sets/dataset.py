@@ -55,10 +55,33 @@ def open_source(settings: DataSettings) -> Source:
 
 
 class FaceDataset(Dataset[tuple[Any, int]]):
-    """Faces from a folder, a list, an array file or "demo", in natural order and brought to one size.
+    """A set of faces, as a torch Dataset. The images are in natural order, and are brought to one size.
 
-    An item is a (C, H, W) uint8 tensor and an index into `classes`. A `transform` is given a PIL image, as in
-    torchvision. Other keywords are the settings of a config's `data` and `image` sections.
+    An item is a (C, H, W) uint8 tensor and an index into `classes`.
+
+    Parameters
+    ----------
+    path : str or Path
+        A folder of images, a list of files, an array file, or "demo" for the ORL faces.
+    transform : callable or None, default None
+        It is given each image as a PIL image, as in torchvision.
+    **settings
+        The settings of a config's `data` section, such as `people`, and `size`, `pixels`, `color` and `box` from its
+        `image` section.
+
+    Attributes
+    ----------
+    classes : list of str
+        The names of the people, or of the groups.
+    targets : list of int
+        The class of each image.
+
+    Examples
+    --------
+    >>> from torchface import FaceDataset
+    >>> faces = FaceDataset("demo", people=3, size=(56, 46))
+    >>> faces.classes, faces.load().shape
+    (['s1', 's2', 's3'], torch.Size([30, 1, 56, 46]))
     """
 
     def __init__(self, path: str | Path | None, transform: Callable[[Any], Any] | None = None, **settings: Any) -> None:

@@ -60,7 +60,10 @@ def _pattern_gives_labels(settings: DataSettings) -> bool:
 
 
 def _unwrapped(files: list[Placed], folder: Path, settings: DataSettings) -> list[Placed]:
-    """Without the folders that unzipping adds. A last folder with one person's photos is that person, and stays."""
+    """Takes off the outer folders that unzipping adds.
+
+    If the last of them holds just one person's photos, it is that person's name, and stays.
+    """
     chains = {file.folders for file in files}
     wrappers = shared_start(chains)
     if not wrappers:

@@ -35,7 +35,8 @@ def names_under(labels: Sequence[str], paths: Sequence[str], settings: DataSetti
         told: list[Name | None] = list(match_names(stems, settings.pattern))
     elif settings.classes == "groups":
         told = [parse_name(text) for text in stems]
-        # Names such as male_001 count images; they tell people only if a class has several.
+        # In a name such as male_001, the number counts images. The first part names a person only if a class has
+        # several different ones.
         people = Counter(
             label for label, _ in {(label, name.person) for label, name in zip(labels, told, strict=True) if name}
         )

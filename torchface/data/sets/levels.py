@@ -31,7 +31,10 @@ class Placed(NamedTuple):
 
 
 def place(paths: list[str], settings: DataSettings) -> list[Placed]:
-    """Each file with its side of a ready-made split, whose folders then name no class. Files beside the sides go."""
+    """Gives each file its side, if the folders hold a ready-made split such as train/ and test/.
+
+    Those folders then name no class, and files that lie beside them are left out.
+    """
     parents = [path.rpartition("/")[0] for path in paths]
     chains = {parent: tuple(clean_name(parent).split("/")) if parent else () for parent in set(parents)}
     files = [Placed(path, chains[parent]) for path, parent in zip(paths, parents, strict=True)]
@@ -44,7 +47,10 @@ def place(paths: list[str], settings: DataSettings) -> list[Placed]:
 
 
 def _with_sides(files: list[Placed], level: int, named: dict[str, Side | None], settings: DataSettings) -> list[Placed]:
-    """Empty where the words only happen to be the names of classes, as with a Val and a Mr Train among many."""
+    """The files with the sides that their folders name.
+
+    It is empty if those words only happen to be people's names, as with a Val and a Mr Train among many others.
+    """
     sided, others = [], []
     for path, folders, _ in files:
         if side := named.get("".join(folders[level : level + 1])):
@@ -127,19 +133,24 @@ def _holds_classes(chains: Counter[Folders], people: bool) -> bool:
     seen = Counter(name for held in hollow for name in {below[0] for below in held if below})
     if any(name in inside and name != top for top, *below in chains for name in below):  # Ada/ beside test/Ada/
         return True
-    if not people:  # a folder for each person within a group is no rival to it
+    # Where the classes are groups, each person may have a folder inside their group's. Those folders are not the
+    # classes.
+    if not people:
         return len(seen) * 2 <= seen.total() > 0
     return 2 * len(hollow) >= len(inside) or 2 * sum(held.total() for held in hollow) >= chains.total()
 
 
 def _is_named_after(file: Placed, folder: str) -> bool:
-    """Whether its name bears the folder out, as in S005/001/S005_001_01.png."""
+    """Whether the file's name repeats that of the folder, as in S005/001/S005_001_01.png."""
     name, start = spelling_key(stem(file.path)), spelling_key(folder)
     return name.startswith(start) and not name[len(start) : len(start) + 1].isalnum()
 
 
 def _names_hold_people(tops: list[str], files: list[Placed]) -> bool:
-    """As with female/s1_1.png and male/s3_1.png, or with the same names in day1/ and day2/."""
+    """Whether the file names tell the people, and not the folders.
+
+    That is so with female/s1_1.png and male/s3_1.png, or with the same names in day1/ and day2/.
+    """
     folders = len(set(tops))
     if folders > MAX_GROUPS or 2 * sum(map(_is_named_after, files, tops)) > len(files):
         return False

@@ -81,7 +81,11 @@ def _read_columns(path: Path) -> tuple[list[int], list[str], dict[str, list[str]
     header = table[first - 1] if first and sum(map(bool, table[first - 1])) > 1 else [""] * width
     columns = [list(cells) for cells in zip(*table[first:], strict=True)]
     others = {header[place] or str(place + 1): cells for place, cells in enumerate(columns) if place != where}
-    return [row.line for row in rows[first:]], columns[where], {name: own for name, own in others.items() if any(own)}
+    return (
+        [row.line for row in rows[first:]],
+        columns[where],
+        {name: cells for name, cells in others.items() if any(cells)},
+    )
 
 
 def _image_rows(path: Path, table: list[list[str]], where: int) -> tuple[int, int]:
@@ -141,7 +145,10 @@ def _label_column(path: Path, columns: dict[str, list[str]], settings: DataSetti
 
 
 def _located(path: Path, files: list[str]) -> tuple[Path, list[str]]:
-    """The folder that the paths start from, and the paths. A list from another machine starts with folders too many."""
+    """The folder that the paths start from, and the paths within it.
+
+    The paths in a list from another machine start with folders that are not here, and those are taken off.
+    """
     if not shared_start([file.split("/")[:1] for file in files]) and any(map(os.path.isabs, files)):
         raise UserError(f"{path} mixes absolute paths with others. Make them all start from the list's folder.")
     shared = shared_start([file.split("/")[:-1] for file in files])

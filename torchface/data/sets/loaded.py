@@ -24,7 +24,10 @@ BATCH_BYTES = 1 << 24
 
 @dataclass
 class LoadedSet:
-    """Face i is the largest in sample i. Any smaller faces in the samples' photos follow."""
+    """The faces of a data set, once they have been read.
+
+    Face i is the largest face in sample i. Any smaller faces in those photos come after all of these.
+    """
 
     dataset: FaceDataset
     preprocessor: Preprocessor
@@ -59,9 +62,9 @@ class LoadedSet:
         for indices, own_hashes, batch in gather_items(parts):
             status[indices], hashes[indices] = batch.status, own_hashes
             damage |= {int(indices[place]): reason for place, reason in sorted(batch.damage.items())}
-            for place, own in sorted(batch.smaller_faces.items()):
-                photos += [indices[place]] * len(own)
-                faces.append(own)
+            for place, in_photo in sorted(batch.smaller_faces.items()):
+                photos += [indices[place]] * len(in_photo)
+                faces.append(in_photo)
         smaller = torch.cat(faces)
         hashes = torch.cat([hashes, content_hashes(smaller)])
         return cls(dataset, preprocessor, status, damage, np.array(photos), hashes, largest, smaller)

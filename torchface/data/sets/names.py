@@ -137,10 +137,16 @@ def _recur(values: Iterable[Hashable]) -> bool:
 
 
 def _split_by_session(people: list[str]) -> bool:
-    """As in s1_left, s1_right and s2_left, which may be three people or two. AR's m-001 and w-001 are not so."""
+    """Whether the names may hold a session after the person, so that their meaning is in doubt.
+
+    s1_left, s1_right and s2_left may be three people or two. AR's m-001 and w-001 are not in doubt.
+    """
     words = [re.split(_GAP, person) for person in people]
     first = len(shared_start(words))
-    heads, tails = ["".join(own[first : first + 1]) for own in words], [tuple(own[first + 1 :]) for own in words]
+    heads, tails = (
+        ["".join(of_name[first : first + 1]) for of_name in words],
+        [tuple(of_name[first + 1 :]) for of_name in words],
+    )
     if not _recur(heads) or all(map(_SEX.fullmatch, heads)):
         return False
     # Real people share given names and surnames too, but not both throughout.
@@ -148,7 +154,10 @@ def _split_by_session(people: list[str]) -> bool:
 
 
 def _one_image_each_by_mistake(stems: Sequence[str], names: list[Name]) -> bool:
-    """As in 1_7, 2_7 and 3_8, where nobody has two images unless the person stands elsewhere in the name."""
+    """Whether everyone has only one image because the wrong part of the name was taken for the person.
+
+    In 1_7, 2_7 and 3_8, the people may be 7 and 8.
+    """
     if len({name.person for name in names}) * 10 < len(names) * 9:
         return False
     numbers = {name.number for name in names}

@@ -115,10 +115,10 @@ class Split:
         return bool(len(self.strangers) or len(self.background))
 
     def among(self, images: np.ndarray) -> "Split":
-        """Without any other images, or the pairs that they are in."""
-        own, others = (pairs and pairs.among(images) for pairs in (self.pairs, self.other_pairs))
+        """The same split with only these images. A pair is dropped if one of its images is."""
+        tested, others = (pairs and pairs.among(images) for pairs in (self.pairs, self.other_pairs))
         train, test, strangers, background = (np.intersect1d(side, images) for side in self.sides)
-        return Split(train, test, strangers, background, own, others)
+        return Split(train, test, strangers, background, tested, others)
 
 
 def make_splits(dataset: FaceDataset, settings: SplitSettings | None, seed: int) -> list[Split]:
@@ -128,7 +128,7 @@ def make_splits(dataset: FaceDataset, settings: SplitSettings | None, seed: int)
     samples, rng = dataset.samples, random.Random(seed)
 
     def within_limit(count: int) -> None:
-        """Asked before the splits are made, since each holds an index for every image."""
+        """Refuses too many splits before they are made, since each one holds an index for every image."""
         if (count := count * (settings.stranger_folds or 1)) > MAX_SPLITS:
             raise UserError(
                 f"split gives {count:,} splits, over the limit of {MAX_SPLITS:,}. "
@@ -219,7 +219,7 @@ def k_folds(dataset: FaceDataset, folds: int, rng: random.Random, among: np.ndar
 
 
 def _share_of(count: int, share: float, least: int = 1) -> int:
-    """Never all of them."""
+    """How many of `count` things make this share. It is at least `least`, but never all of them."""
     return min(count - 1, max(least, round(count * share)))
 
 
@@ -249,9 +249,9 @@ def _pair_folds(dataset: FaceDataset, pairs: Pairs) -> list[Split]:
         )
     splits = []
     for fold in np.unique(pairs.folds):
-        own, others = pairs.where(pairs.folds == fold), pairs.where(pairs.folds != fold)
-        train = np.flatnonzero(~np.isin(targets, targets[own.samples]))
-        splits.append(Split(train, np.unique(own.samples), pairs=own, other_pairs=others))
+        tested, others = pairs.where(pairs.folds == fold), pairs.where(pairs.folds != fold)
+        train = np.flatnonzero(~np.isin(targets, targets[tested.samples]))
+        splits.append(Split(train, np.unique(tested.samples), pairs=tested, other_pairs=others))
     return splits
 
 

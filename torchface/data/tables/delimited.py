@@ -34,7 +34,7 @@ def read_csv_table(
     if unknown := [name for name in (*labels, *keep) if name not in names]:
         raise UserError(f"{path} has no column {unknown[0]}. {suggest(unknown[0], names)}")
     titles = [next(filter(None, row.cells)) for row in rows]
-    # An "Average" that recurs is a rating.
+    # A row that is called "Average" is a summary only if there is just one. If the word recurs, it is a rating.
     counts = Counter(filter(_SUMMARY.fullmatch, titles))
     summaries = {title for title, count in counts.items() if count == 1 or "total" in title.lower()}
     rows = _without_totals(path, rows, [title in summaries for title in titles])
@@ -98,12 +98,12 @@ def _top_row(path: Path, table: list[Row], header: bool | None) -> tuple[int, bo
     lower_half = zip(*(row.cells for row in table[len(table) // 2 :]), strict=False)
     numeric = [place for place, cells in enumerate(lower_half) if any(cells) and _holds_numbers(cells)]
     cells = [[row.cells[place] for place in numeric if not _MISSING.fullmatch(row.cells[place])] for row in table[:30]]
-    numbers = [[min(values.values()) for values in map(_readings, own) if values] for own in cells]
+    numbers = [[min(values.values()) for values in map(_readings, column) if values] for column in cells]
     if not any(numbers):
         raise UserError(f"{path} is empty, or has no rows of numbers.")
     full = numbers.index(max(numbers, key=len))
     untitled = [index for index in range(full) if sum(map(bool, table[index].cells)) > len(numeric) / 2] + [full]
-    texts = [len(own) - len(found) for own, found in zip(cells, numbers, strict=True)]
+    texts = [len(column) - len(found) for column, found in zip(cells, numbers, strict=True)]
     top = max((index for index in untitled[::-1] if texts[index]), key=texts.__getitem__, default=untitled[0])
     if header is None and texts[top] < len(numbers[top]) and (texts[top] or _may_be_header(*numbers[top:])):
         raise UserError(f"{path}: line {table[top].line} may be a header or data. Add --header or --no-header.")
@@ -111,7 +111,10 @@ def _top_row(path: Path, table: list[Row], header: bool | None) -> tuple[int, bo
 
 
 def _may_be_header(first: list[float], *others: list[float]) -> bool:
-    """Years, wavelengths or 0, 1, 2: in even steps unlike the next row, or far from the numbers below them."""
+    """Whether a first row of numbers may be a header, such as years, wavelengths, or 0, 1, 2.
+
+    It may be if it rises in even steps and the next row does not, or if it is far from the numbers below it.
+    """
     steps, below = np.diff(first), np.array([row for row in others if len(row) == len(first)])
     if not (len(steps) and len(below)):
         return False
@@ -137,7 +140,8 @@ def _decimal_mark(path: Path, cells: list[str], separator: str) -> str:
     marked = {cell: _readings(cell) for cell in islice((cell for cell in cells if "," in cell or "." in cell), 5000)}
     if votes := Counter(mark for values in marked.values() if len(values) == 1 for mark in values):
         return votes.most_common(1)[0][0]
-    # Between commas a point is decimal, unless 1.200 stands beside 35.
+    # If commas separate the cells, a point is the decimal mark. The exception is a column such as 1.200 and 35, where
+    # it may mark the thousands.
     is_plain = separator == "," and not (any(map(str.isdecimal, cells)) and any(cell.endswith("0") for cell in marked))
     for cell in (cell for cell, values in marked.items() if values and ("," in cell or not is_plain)):
         raise UserError(f"{path}: the mark in {cell} may be decimal or for thousands. Add --decimal . or --decimal ,")

@@ -30,7 +30,8 @@ def read_rows(path: Path, worth: Callable[[str], float]) -> tuple[list[Row], str
     def fit(separator: str) -> float:
         rows = [cells[:50] for _, cells in _split([line[:2000] for line in lines[:50]], separator) if len(cells) > 1]
         alike = max(Counter(map(len, rows)).values(), default=0) / max(1, len(rows))
-        # Spaces occur within cells too, so they need the better case.
+        # Spaces also occur within cells, so they are taken for the separator only if they split the rows clearly
+        # better.
         return sum(worth(cell) for cells in rows for cell in cells) * alike / (2 if separator == " " else 1)
 
     try:
