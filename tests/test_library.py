@@ -126,6 +126,24 @@ def test_guesses_never_become_templates_until_they_are_confirmed(album):
     assert groups("sorted")["step2"] == "Ada King"
 
 
+def test_a_folder_that_was_moved_away_is_mentioned_and_can_be_put_back(album):
+    update()
+    move("sorted/people/Ada", "desktop")
+    with pytest.warns(UserWarning, match="no longer shown.*: Ada"):
+        assert update().named == 0
+    move("desktop/Ada", "sorted/people"), add("a", 4)
+    assert update().guesses == 1 and len(found("Ada")) == 5
+
+
+def test_two_names_can_be_swapped(album):
+    folder_of("b0").rename("sorted/people/Bo")
+    crop("sorted", "a0").unlink(), update()
+    for old, new in (("Ada", "x"), ("Bo", "Ada"), ("x", "Bo")):
+        Path("sorted/people", old).rename(Path("sorted/people", new))
+    add("a", 4), update()
+    assert (found("Bo"), found("Ada")) == (["a1", "a2", "a3", "a4"], ["b0", "b1", "b2"])
+
+
 def test_folders_inside_folders(album):
     move(folder_of("b0"), "sorted/people/Ada")
     move(folder_of("c0"), "sorted/people/later")

@@ -120,9 +120,7 @@ class _Training:
         return both.masked_fill_(is_padding, 0).sum(3)
 
     def epochs(self, count: int) -> Tensor:
-        """Trains for some epochs, each in a new random order. The totals are measured during those steps, not after
-        them.
-        """
+        """Trains for some epochs, each in a new random order. The totals are measured during those steps."""
         order, totals, networks = self._shuffled(count), [], len(self.x)
         for span, batches in self._spans():
             rows = order[:, :, span].flatten()

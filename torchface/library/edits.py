@@ -43,6 +43,10 @@ def read_edits(library: Path, sorting: Sorting) -> CropsFound:
         for person, numbers in members.items()
         if sorting.folders[person] in listing or any(number in found.crops for number in numbers)
     }
+    deleted = {face.person for face in sorting.faces.values() if face.crop and face.is_named} - not_deleted
+    if deleted and PEOPLE in listing:
+        sentence = "The folders of these people are gone, so their faces are no longer shown. Put one back to undo that"
+        notify(sentence, sorted(map(str, deleted)))
     sorting.folders |= found.folders
     sorting.last_group = max([sorting.last_group, *(int(name[6:]) for name in found.folders if is_unnamed(name))])
 
@@ -87,9 +91,8 @@ def _carry_rejections(sorting: Sorting, successors: dict[str, Successor]) -> Non
             sorting.rejected[spelling_key(successor[0])] |= rejected[person]
     for key, numbers in sorting.rejected.items():
         faces = ((number, sorting.faces[number]) for number in numbers)
-        numbers -= {
-            n for n, face in faces if face.status == Status.CONFIRMED and spelling_key(face.person or "") == key
-        }
+        put_there = (pair for pair in faces if pair[1].status == Status.CONFIRMED)
+        numbers -= {number for number, face in put_there if spelling_key(face.person or "") == key}
 
 
 def _places(library: Path, listing: dict[str, list[str]], sorting: Sorting) -> dict[int, list[str]]:
