@@ -317,6 +317,7 @@ def test_a_folder_of_version_0_2_is_adopted_with_its_edits(tmp_path, monkeypatch
         Path(f"sorted/people/group_00{group}").rename(f"sorted/people/{name}")
     move(crop("sorted", "b0"), "sorted/people/Ada"), crop("sorted", "a1").unlink()
     move("album/a2.png", "album/moved"), Path("drive").rename("away"), add("a", 4)
+    Path("sorted/unsorted").mkdir()  # the user happened to make one
     # Another person's photo now has the name and the place of one of Ada's.
     write_pattern("album/a3.png", ord("y"), 0)
     with pytest.raises(UserError, match="no index yet"):

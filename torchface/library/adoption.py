@@ -21,11 +21,17 @@ from torchface.library.edits import list_files
 from torchface.library.index import Index, Sighting
 from torchface.library.reading import SAME_BOX
 from torchface.library.sorting import Face, Status
-from torchface.outputs.library_layout import FACES_CSV, OLD_CROP_NUMBER, PEOPLE, is_unnamed
+from torchface.outputs.library_layout import CROP_NUMBER, FACES_CSV, OLD_CROP_NUMBER, PEOPLE, is_unnamed
 from torchface.text import printable, shared_start
 
 # The least correlation between the miniatures of an old crop and a new one of the same face.
 SAME_CROP = 0.8
+
+
+def is_from_old_version(library: Path) -> bool:
+    """For a folder without an index. It may also have lost its index, but then its crops name their own faces."""
+    names = (name for in_folder in list_files(library).values() for name in in_folder)
+    return (library / FACES_CSV).exists() and not any(map(CROP_NUMBER.search, names))
 
 
 def note_old_crops(index: Index) -> None:

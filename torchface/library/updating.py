@@ -28,7 +28,6 @@ from torchface.outputs.library_layout import (
     INDEX,
     PAGES,
     PEOPLE,
-    UNSORTED,
     WAITING,
     is_unnamed,
 )
@@ -144,8 +143,7 @@ def _begin(index: Index) -> None:
     if not index.is_blank:
         return
     index.create_tables()
-    # The folder has a list but no index if an older version wrote it. A later one's crops name their own faces.
-    if (index.folder / FACES_CSV).exists() and not (index.folder / UNSORTED).is_dir():
+    if adoption.is_from_old_version(index.folder):
         adoption.note_old_crops(index)
     index.commit()
     if not (index.folder / FACES_CSV).exists():
