@@ -1,7 +1,9 @@
-"""Ordering, comparing and passing over the names of files and folders."""
+"""Ordering, comparing, matching and passing over the names of files and folders."""
 
+import glob
 import re
 import unicodedata
+from pathlib import Path
 
 # What operating systems and network drives (Synology, QNAP and others) keep among the user's files.
 _SYSTEM_NAMES = {
@@ -21,6 +23,13 @@ def is_hidden(name: str) -> bool:
 def natural_key(name: str) -> tuple[str, str]:
     """Sorts s2 before s10, whatever the case."""
     return _DIGITS.sub(lambda digits: digits[0].zfill(20), name.casefold()), name
+
+
+def matching_paths(typed: str | Path) -> list[Path]:
+    """Expands ~ and a pattern such as *.jpg, which some shells leave to the program. Any other path stays as it is."""
+    path = Path(typed).expanduser()
+    matches = [] if path.exists() else sorted(glob.glob(str(path)), key=natural_key)
+    return [Path(name) for name in matches] or [path]
 
 
 def clean_name(name: str) -> str:

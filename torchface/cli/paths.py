@@ -1,6 +1,5 @@
 """From the paths that were typed to the pictures and videos that they mean."""
 
-import glob
 from pathlib import Path
 
 from torchface.cli.terminal import tell
@@ -8,7 +7,7 @@ from torchface.data.images.decoding import IMAGE_SUFFIXES, is_image
 from torchface.data.images.files import suffix, walk
 from torchface.data.images.video import VIDEO_SUFFIXES
 from torchface.errors import UserError, some
-from torchface.filenames import natural_key
+from torchface.filenames import matching_paths
 
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
@@ -19,9 +18,7 @@ def is_video(file: Path) -> bool:
 
 def expand(typed: str) -> list[Path]:
     """The file itself, the pictures and videos in a folder, or what a pattern matches where the shell leaves that."""
-    path = Path(typed).expanduser()
-    matches = [] if path.exists() else [Path(name) for name in sorted(glob.glob(str(path)), key=natural_key)]
-    return [file for match in matches or [path] for file in (_media_in(match) if match.is_dir() else [match])]
+    return [file for match in matching_paths(typed) for file in (_media_in(match) if match.is_dir() else [match])]
 
 
 def _media_in(folder: Path) -> list[Path]:

@@ -38,7 +38,10 @@ class CropsFound:
 
 
 def crop_jpeg(image: "Image.Image", box: Sequence[int] | None, number: int) -> bytes:
-    """It has none of the photo's metadata. Its comment has the face's number, in case the user renames the file."""
+    """A square JPEG around the face, without the photo's metadata.
+
+    The JPEG's comment holds the face's number, so that the crop is still known if the user renames the file.
+    """
     area = (0, 0, *image.size)
     if box:
         x, y, width, height = box

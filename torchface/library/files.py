@@ -1,8 +1,7 @@
 """Which files are a library's photos, and which of them are new, changed, gone, or on a drive that is away."""
 
-import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -28,13 +27,9 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def expand_patterns(paths: Iterable[str | Path]) -> list[Path]:
-    """Some shells leave a pattern such as *.jpg to the program."""
-    expanded: list[Path] = []
-    for path in (Path(path).expanduser() for path in paths):
-        matches = [] if path.exists() else glob.glob(str(path))
-        expanded += map(Path, matches) if matches else [path]
-    return expanded
+def is_as_read(path: str, stamp: str) -> bool:
+    """Whether the file is there and unchanged since `cluster` read it. In a changed one, the faces may be elsewhere."""
+    return os.path.exists(path) and stamp_of(os.stat(path)) == stamp
 
 
 def candidate_files(roots: Sequence[Path], library: Path) -> dict[str, PhotoFile]:

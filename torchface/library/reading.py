@@ -18,7 +18,7 @@ from torchface.data.images.preprocessor import FaceCrop
 from torchface.errors import attempt
 from torchface.library import copies
 from torchface.library.crops import crop_jpeg, put_in_waiting
-from torchface.library.files import PhotoFile, record_file, stamp_of
+from torchface.library.files import PhotoFile, is_as_read, record_file
 from torchface.library.index import Index, Sighting
 from torchface.library.sorting import Status
 from torchface.library.xmp import has_regions
@@ -199,9 +199,7 @@ def cut_crops_again(index: Index, faces: dict[int, list[Sighting]]) -> None:
         return [(sighting.face, crop_jpeg(image, sighting.box, sighting.face)) for sighting in by_file[path]]
 
     stamps = "SELECT stamp FROM files WHERE path = ?"
-    paths = [
-        path for path in by_file if index.execute(stamps, [os.fsencode(path)]).fetchone()[0] == stamp_of(os.stat(path))
-    ]
+    paths = [path for path in by_file if is_as_read(path, index.execute(stamps, [os.fsencode(path)]).fetchone()[0])]
     for start in track(range(0, len(paths), PHOTOS_AT_ONCE), "Cutting crops"):
         for crops in in_threads(cut, paths[start : start + PHOTOS_AT_ONCE]):
             for number, jpeg in crops:

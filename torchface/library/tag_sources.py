@@ -44,7 +44,10 @@ class TaggedPhoto(NamedTuple):
         return (top, left, height, width) if self.orientation >= 5 else (left, top, width, height)
 
     def is_upright(self, region: Region) -> bool:
-        """Some programs draw on the upright picture, against the standard. The size that they give tells so."""
+        """Whether the region was measured on the upright picture, and not on the stored pixels as the standard asks.
+
+        Some programs do that. The width and height that they record with the region are then the upright ones.
+        """
         if self.orientation < 5 or not region.applied_to or self.width == self.height:
             return False
         return (region.applied_to[0] > region.applied_to[1]) == (self.width > self.height)
@@ -70,7 +73,7 @@ class TagSources:
         self._folder, self._picasa = cache(_listed), cache(_picasa_regions)
 
     def sidecar(self, photo: str) -> str | None:
-        """photo.jpg.xmp, or else photo.xmp unless another picture of that name could be meant."""
+        """The XMP file beside a photo: photo.jpg.xmp, or else photo.xmp if no other picture is called photo."""
         folder, name = os.path.split(photo)
         listing, stem = self._folder(folder), os.path.splitext(name)[0].lower()
         found = listing.names.get(f"{name.lower()}.xmp") or (

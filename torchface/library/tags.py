@@ -10,7 +10,7 @@ from pathlib import Path
 from torchface.errors import MissingExtraError, UserError, notify
 from torchface.filenames import spelling_key
 from torchface.library import xmp
-from torchface.library.files import stamp_of
+from torchface.library.files import is_as_read
 from torchface.library.index import Index
 from torchface.library.sorting import Face, Sorting, Status
 from torchface.library.tag_sources import TaggedPhoto, TagSources, embedded_regions, is_a_name
@@ -21,7 +21,10 @@ from torchface.progress import track
 
 
 def _description(name: str, is_guess: bool) -> str:
-    """It marks a region as torchface's. If another program changes the name, the region is no longer that."""
+    """The text that marks a face region as one that torchface wrote.
+
+    It repeats the name, so a region that was renamed in another program no longer counts as torchface's own.
+    """
     return f"{'Guessed' if is_guess else 'Named'} by torchface: {name}"
 
 
@@ -30,7 +33,7 @@ def _is_ours(region: Region) -> bool:
 
 
 def _token(face: int, name: str) -> str:
-    """The index remembers a tag by this, so that it need not hold the name of someone who was forgotten."""
+    """A hash of a tag. The index stores the hash, so that it never holds the name of someone who was forgotten."""
     return hashlib.sha256(f"{face} {spelling_key(name)}".encode()).hexdigest()[:12]
 
 
@@ -52,11 +55,6 @@ def _photos(index: Index) -> Iterator[tuple[TaggedPhoto, str, str | None, str | 
             yield TaggedPhoto(os.fsdecode(path), width, height, orientation, has_tags, areas), stamp, tag_stamp, seen
 
 
-def _is_as_read(photo: TaggedPhoto, stamp: str) -> bool:
-    """If a file has changed since `cluster` read it, its faces may be elsewhere."""
-    return os.path.exists(photo.path) and stamp_of(os.stat(photo.path)) == stamp
-
-
 def read_tags(index: Index, sorting: Sorting) -> None:
     """Gives faces the names of the tags that are new since they were last read.
 
@@ -65,7 +63,7 @@ def read_tags(index: Index, sorting: Sorting) -> None:
     """
     sources, tagged_groups = TagSources(), {}
     for photo, stamp, tag_stamp, seen in _photos(index):
-        if (new_stamp := sources.stamp(photo.path)) == tag_stamp or not _is_as_read(photo, stamp):
+        if (new_stamp := sources.stamp(photo.path)) == tag_stamp or not is_as_read(photo.path, stamp):
             continue
         try:
             tags = [(about, region) for region in sources.regions(photo) if (about := photo.face_of(region))]
@@ -113,7 +111,7 @@ def write_tags(index: Index, sorting: Sorting) -> tuple[list[Path], dict[Path, s
         existing = sources.sidecar(photo.path)
         if not (named or existing):
             continue
-        if not _is_as_read(photo, stamp):
+        if not is_as_read(photo.path, stamp):
             if named:
                 failed[Path(photo.path)] = "it has changed or cannot be reached, so run cluster first"
             continue

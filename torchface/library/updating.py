@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from torchface.errors import UserError, notify, some
+from torchface.filenames import matching_paths
 from torchface.library import adoption, files
 from torchface.library.crops import arrange_crops
 from torchface.library.edits import save_edits
@@ -60,7 +61,7 @@ def update(
     device: str | torch.device,
     overwrite: bool,
 ) -> Summary:
-    roots = files.expand_patterns(paths)
+    roots = [root for path in paths for root in matching_paths(path)]
     _check_folder(folder, roots, overwrite)
     candidates = files.candidate_files(roots, folder)
     if not (folder / INDEX).exists():

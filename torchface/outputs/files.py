@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -85,12 +86,28 @@ def require_writable(folder: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def taking_turns(path: Path, waiting_note: str | None = None) -> Iterator[None]:
     """Makes programs that change this file take turns. The system frees the lock if one is killed."""
-    from filelock import FileLock
+    from filelock import FileLock, Timeout
 
+    lock = FileLock(path.with_name(f".{path.name.lstrip('.')}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        if waiting_note:
+            warnings.warn(waiting_note, stacklevel=2)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Waits for this program's turn at the file, and then deletes any half-written copies of it."""
     path = path.resolve()
-    with FileLock(path.with_name(f".{path.name.lstrip('.')}.lock")):
+    with taking_turns(path):
         # What a killed program left of a model may hold someone who has since been forgotten.
         for partial in path.parent.glob(f".{escape(path.name)}.*.partial"):
             partial.unlink(missing_ok=True)
