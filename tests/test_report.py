@@ -21,6 +21,7 @@ from torchface.config.registry import STAGES
 from torchface.experiment.grid_table import GridTable
 from torchface.experiment.result import Grid
 from torchface.report import canvas, dashboard, lettering, plots, summary, wording
+from torchface.report.figure_files import write_figures
 from torchface.text import printable, spreadsheet_text
 
 HOSTILE = '<b>张三</b>, "=1+1"'
@@ -232,7 +233,7 @@ def test_names_are_drawn_with_a_font_that_has_them_or_as_codes(tmp_path, monkeyp
         axes = plots.frame(2, 2)
         axes.set_axis_off()
         axes.text(0.2, 0.2, "\U000f0124", fontsize=72)  # an inch
-        (tmp_path / "drawn.png").write_bytes(canvas.named(axes, "", "", "", "").png)
+        write_figures(tmp_path, [canvas.named(axes, "", "drawn", "", "")])
     inked = (np.asarray(Image.open(tmp_path / "drawn.png").convert("L")) < 128).sum()
     assert inked == pytest.approx((canvas.DPI * canvas.SHARPNESS) ** 2, rel=0.05)
 

@@ -10,6 +10,7 @@ import typer
 
 from torchface.cli import comparing, exporting, inspecting, library, matching, people, training
 from torchface.cli.options import with_plugins
+from torchface.cli.startup import with_torch
 from torchface.cli.terminal import reporting
 
 HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
@@ -29,6 +30,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "pca": inspecting.pca,
     "cache": inspecting.cache,
 }
+# These commands compute nothing with torch, so they do not wait for it.
+WITHOUT_TORCH = {"find", "cache"}
 
 
 def main(command: str | None = None) -> None:
@@ -43,6 +46,7 @@ def main(command: str | None = None) -> None:
         context_settings=HELP_FLAGS,
     )
     for name in [command] if command else COMMANDS:
-        app.command(name, context_settings=HELP_FLAGS)(with_plugins(COMMANDS[name]))
+        run = with_plugins(COMMANDS[name])
+        app.command(name, context_settings=HELP_FLAGS)(run if name in WITHOUT_TORCH else with_torch(run))
     with reporting():
         app(prog_name=f"python {Path(sys.argv[0]).name}" if command else "torchface")

@@ -24,6 +24,7 @@ def check(
     from torchface.outputs.folders import OutputFolder
     from torchface.report.canvas import styled
     from torchface.report.face_figures import contact_sheet
+    from torchface.report.figure_files import write_figures
 
     config = load_config({}, overrides(settings, path))
     output = OutputFolder(out, "check", overwrite, config.input_paths())
@@ -48,7 +49,7 @@ def check(
         say(f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items))
     if found.sheet and config.report.faces:
         with output.staged() as staging, styled(found.sheet):
-            contact_sheet(found.sheet).write(staging)
+            write_figures(staging, [contact_sheet(found.sheet)])
         say(f"Contact sheet: {output.written / 'contact_sheet.png'}")
 
 

@@ -11,6 +11,8 @@ import torch
 
 T = TypeVar("T")
 
+WORKER_NAME = "torchface worker"
+
 _this_thread = threading.local()
 
 
@@ -48,7 +50,7 @@ def _pool(workers: int) -> ThreadPoolExecutor:
         torch.get_num_threads()  # torch sets a thread's count on its first call, which would undo the next line
         openmp.limit(limits=1)  # unlike `torch.set_num_threads`, this holds for the calling thread alone
 
-    return ThreadPoolExecutor(workers, "torchface", start_worker)
+    return ThreadPoolExecutor(workers, WORKER_NAME, start_worker)
 
 
 if hasattr(os, "register_at_fork"):  # a forked process has the pool, but none of its threads

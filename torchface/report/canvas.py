@@ -1,19 +1,15 @@
-"""The look of every figure, and its PNG and PDF files. TensorBoard and the report show the PNG file."""
+"""The look that all the figures share: their sizes, colours, fonts and titles."""
 
 import io
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -88,34 +84,6 @@ class NamedFigure:
         width, height = self.figure.get_size_inches()
         return round(width * DPI), round(height * DPI)
 
-    @cached_property
-    def _encoding(self) -> Future[bytes]:
-        """Draws it, and has another thread compress the pixels while this one goes on to the PDF file."""
-        self.figure.set_dpi(DPI * SHARPNESS)
-        (canvas := FigureCanvasAgg(self.figure)).draw()
-        pool = ThreadPoolExecutor(1)
-        encoding = pool.submit(_png_bytes, np.asarray(canvas.buffer_rgba()))
-        pool.shutdown(wait=False)
-        FigureCanvasAgg(self.figure)  # a blank canvas takes the place of this one, whose pixels can then be freed
-        return encoding
-
-    @property
-    def png(self) -> bytes:
-        return self._encoding.result()
-
-    def write(self, folder: Path) -> None:
-        encoding = self._encoding
-        # Without a date, the same results give the same file.
-        self.figure.savefig(folder / f"{self.name}.pdf", metadata={"CreationDate": None})
-        (folder / f"{self.name}.png").write_bytes(encoding.result())
-
-
-def _png_bytes(pixels: np.ndarray) -> bytes:
-    Image.fromarray(pixels).convert("RGB").save(
-        file := io.BytesIO(), "PNG", compress_level=2, dpi=[DPI * SHARPNESS] * 2
-    )
-    return file.getvalue()
-
 
 def named(axes: Axes, section: str, name: str, title: str, caption: str) -> NamedFigure:
     """Finishes a figure with its title, in smaller letters if it would not fit."""
@@ -130,9 +98,3 @@ def named(axes: Axes, section: str, name: str, title: str, caption: str) -> Name
 def as_rgb(pixels: np.ndarray) -> Image.Image:
     """From (C, H, W) uint8, grey or colour."""
     return Image.fromarray(np.repeat(pixels, 3 // len(pixels), axis=0).transpose(1, 2, 0))
-
-
-def write_figures(folder: Path, figures: Iterable[NamedFigure]) -> None:
-    (folder / "figures").mkdir()
-    for figure in figures:
-        figure.write(folder / "figures")

@@ -12,13 +12,13 @@ from torchface.data.sets.settings import DEMO
 from torchface.experiment.comparison_result import Comparison
 from torchface.outputs.folders import OutputFolder
 from torchface.report import dashboard, tables
-from torchface.report.canvas import NamedFigure, named, styled, write_figures
+from torchface.report.canvas import NamedFigure, named, styled
 from torchface.report.csv_files import write_csv
+from torchface.report.figure_events import append_figures
+from torchface.report.figure_files import write_figures
 from torchface.report.lettering import legible, told_apart
 from torchface.report.page import ColumnRuns, write_html
-from torchface.report.plots import (
-    ERROR_BARS,
-)
+from torchface.report.plots import ERROR_BARS
 from torchface.report.score_figures import match_curves
 from torchface.report.summary import config_values
 from torchface.report.sweep_figure import sweep_axes
@@ -65,9 +65,10 @@ def write_comparison_to(comparison: Comparison, output: OutputFolder) -> None:
         )
         for name, text in texts.items():
             (staging / name).write_text(text, "utf-8")
-        write_figures(staging, every_picture)
-        _write_page(staging / "report.html", comparison, pictures)
-        _write_events(staging, comparison, every_picture)
+        pngs = write_figures(staging / "figures", every_picture)
+        _write_page(staging / "report.html", comparison, pictures, pngs)
+        _write_events(staging, comparison)
+        append_figures(staging, every_picture, pngs)
 
 
 def _results(comparison: Comparison) -> Iterator[list[Any]]:
@@ -121,7 +122,9 @@ def _config_text(comparison: Comparison, portable: bool) -> str:
     return yaml_text.dump(sections | {"significance": config.significance})
 
 
-def _write_page(path: Path, comparison: Comparison, pictures: dict[str, list[NamedFigure]]) -> None:
+def _write_page(
+    path: Path, comparison: Comparison, pictures: dict[str, list[NamedFigure]], pngs: dict[str, bytes]
+) -> None:
     protocols = {name: column.setting for name, column in comparison.config.columns.items()}
     write_html(
         path,
@@ -133,15 +136,15 @@ def _write_page(path: Path, comparison: Comparison, pictures: dict[str, list[Nam
         },
         distortions={name: distortion_words(protocol.distort) for name, protocol in protocols.items()},
         pictures=pictures,
+        pngs=pngs,
         config=_config_text(comparison, portable=True),
         uses_demo=any(protocol.data.path == DEMO for protocol in protocols.values()),
     )
 
 
-def _write_events(folder: Path, comparison: Comparison, pictures: list[NamedFigure]) -> None:
+def _write_events(folder: Path, comparison: Comparison) -> None:
     """Each cell is a run, so that a protocol's charts have a colour for each method."""
     with dashboard.events_in(folder) as writer:
-        dashboard.add_figures(writer, pictures)
         writer.add_text("table", markdown_block([*tables.plain_lines(comparison), dashboard.SMOOTHING]))
     methods, columns = (
         dict(zip(names, distinct_labels(names, dashboard.NAME_LENGTH), strict=True))

@@ -1,7 +1,6 @@
 """A result as TensorBoard events."""
 
 import hashlib
-import io
 import math
 import re
 from collections import Counter
@@ -11,8 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
-from tensorboard.compat.proto.summary_pb2 import Summary
+from PIL import ImageOps
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
@@ -23,6 +21,7 @@ from torchface.experiment.grid_table import GridTable
 from torchface.experiment.result import Result
 from torchface.report import summary
 from torchface.report.canvas import NamedFigure, as_rgb
+from torchface.report.figure_events import append_figures
 from torchface.stages.diagnostics import TrainingHistory
 from torchface.text import markdown_block, printable, shortened
 
@@ -34,11 +33,10 @@ SMOOTHING = (
 )
 
 
-def write_dashboard(folder: Path, result: Result, pictures: list[NamedFigure]) -> None:
+def write_dashboard(folder: Path, result: Result, pictures: list[NamedFigure], pngs: Mapping[str, bytes]) -> None:
     rates = _rates(result)
     write_session(folder, "settings", _run_settings(result), rates)
     with events_in(folder) as writer:
-        add_figures(writer, pictures)
         for tag, rate in rates.items():
             writer.add_scalar(tag, rate, 0)
         for history in result.diagnostics.offered(TrainingHistory):
@@ -54,19 +52,11 @@ def write_dashboard(folder: Path, result: Result, pictures: list[NamedFigure]) -
         if config := summary.config_text(result, portable=True):
             writer.add_text("config", markdown_block(config.splitlines()))
         _add_embedding(writer, result)
+    append_figures(folder, pictures, pngs)
 
 
 def events_in(folder: Path) -> SummaryWriter:
     return SummaryWriter(str(folder), max_queue=10_000)
-
-
-def add_figures(writer: SummaryWriter, pictures: list[NamedFigure]) -> None:
-    """As they are: `add_image` would encode each again."""
-    for picture in pictures:
-        width, height = Image.open(io.BytesIO(picture.png)).size
-        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=picture.png)
-        value = Summary.Value(tag=f"{picture.section.lower()}/{picture.name}", image=image)
-        writer._get_file_writer().add_summary(Summary(value=[value]), 0)
 
 
 def run_name(text: str) -> str:

@@ -12,10 +12,11 @@ from torchface.outputs.files import locked
 from torchface.outputs.folders import OutputFolder
 from torchface.recognizer.saving import UnsavableError
 from torchface.report import summary
-from torchface.report.canvas import NamedFigure, styled, write_figures
+from torchface.report.canvas import NamedFigure, styled
 from torchface.report.dashboard import write_dashboard
 from torchface.report.face_figures import face_figures
 from torchface.report.feature_figures import feature_figures
+from torchface.report.figure_files import write_figures
 from torchface.report.grid_figures import grid_figures
 from torchface.report.outcome_sheets import failure_lists, outcome_sheets
 from torchface.report.page import ColumnRuns, write_html
@@ -108,9 +109,9 @@ def write_run_to(result: Result, output: OutputFolder) -> None:
         write_numbers(staging, result)
         if result.grid:
             (staging / "grid.tex").write_text(grid_latex(GridTable.of(result.grid)), "utf-8")
-        write_figures(staging, pictures)
-        _write_page(staging / "report.html", result, pictures)
-        write_dashboard(staging, result, pictures)
+        pngs = write_figures(staging / "figures", pictures)
+        _write_page(staging / "report.html", result, pictures, pngs)
+        write_dashboard(staging, result, pictures, pngs)
 
 
 def _save_model(result: Result, folder: Path) -> None:
@@ -121,7 +122,7 @@ def _save_model(result: Result, folder: Path) -> None:
         notify(sentence)
 
 
-def _write_page(path: Path, result: Result, pictures: list[NamedFigure]) -> None:
+def _write_page(path: Path, result: Result, pictures: list[NamedFigure], pngs: dict[str, bytes]) -> None:
     by_section = defaultdict(list)
     for picture in pictures:
         by_section[picture.section].append(picture)
@@ -136,6 +137,7 @@ def _write_page(path: Path, result: Result, pictures: list[NamedFigure]) -> None
         open_set=result.open_set,
         table=table,
         runs=table and ColumnRuns.of(table.columns, len("100.0"), table.rows),
+        pngs=pngs,
         failures=list(failure_lists(result)),
         confusions=frequent_confusions(result),
         sections={section: by_section[section] for section in SECTIONS if section in by_section},

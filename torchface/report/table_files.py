@@ -8,6 +8,7 @@ from torchface.experiment.table_pca import TableResult
 from torchface.report.canvas import named, styled
 from torchface.report.csv_files import write_csv
 from torchface.report.feature_figures import MAX_LEGEND, scatter, spectrum
+from torchface.report.figure_files import write_figures
 from torchface.text import percent
 
 MAX_POINTS = 20_000
@@ -52,5 +53,4 @@ def write_table_files(folder: Path, result: TableResult) -> None:
             "scree": ("Scree plot", spectrum(result.spectrum, len(names))),
             "scatter": ("Scores", scatter(points[::step], groups[::step], kinds.tolist(), axis_names)),
         }
-        for name, (title, axes) in figures.items():
-            named(axes, "", name, title, "").write(folder)
+        write_figures(folder, [named(axes, "", name, title, "") for name, (title, axes) in figures.items()])
