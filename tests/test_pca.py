@@ -164,3 +164,11 @@ def int_mm_with_its_fault(a, b):
 def test_uint8_on_this_processor(shape):
     x = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
     np.testing.assert_allclose(PCA(1).fit(x).eigenvalues, exact_eigenvalues(x.reshape(len(x), -1), 1), rtol=1e-5)
+
+
+def test_every_component_of_nearly_square_data_takes_one_decomposition(monkeypatch):
+    x = (np.random.default_rng(0).normal(size=(500, 480)) / np.arange(1, 481)).astype(np.float32)
+    sizes, eigh = [], torch.linalg.eigh
+    monkeypatch.setattr(torch.linalg, "eigh", lambda matrix: sizes.append(len(matrix)) or eigh(matrix))
+    np.testing.assert_allclose(PCA().fit(x).eigenvalues, exact_eigenvalues(x, 480), rtol=1e-5)
+    assert sizes == [480]

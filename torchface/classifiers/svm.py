@@ -10,7 +10,7 @@ from torch import Tensor
 from torchface.errors import notify
 from torchface.ops import admm
 from torchface.ops.devices import rows_per_tile
-from torchface.ops.products import inner
+from torchface.ops.products import gram, inner
 from torchface.settings import Positive, checked
 from torchface.stages.classifier import Classifier, without_row
 
@@ -74,8 +74,8 @@ class SVM(Classifier):
 
     def fit(self, x: Any, y: Any = None) -> Self:
         x, columns = self.training_set(x, y)
-        # In float64: the rows a few times over, ADMM's state, and the smaller Gram matrix with its inverse.
-        self.require_room(x, besides=8 * (x.numel() + 2 * len(x) * len(self.classes) + 2 * min(x.shape) ** 2))
+        # Training holds, in float64, a few copies of the rows, ADMM's state, and three matrices of dot products.
+        self.require_room(x, besides=8 * (x.numel() + 2 * len(x) * len(self.classes) + 3 * min(x.shape) ** 2))
         scale = 1 if self.cost else float(x.square().sum(1).mean().sqrt()) or 1
         rows = F.pad(x.double() / scale, (0, 1), value=1)  # the bias is the weight of a constant feature
         signs = 2 * (torch.arange(len(self.classes), device=x.device)[:, None] == columns).double() - 1
@@ -100,7 +100,10 @@ def _solve(rows: Tensor, signs: Tensor, cost: float) -> Tensor:
     softness = 1 / (2 * cost)
     step = STEP_SHARE * float(rows.var(0, correction=0).sum()) + softness
     coder = admm.ridge_coder(rows, step)
-    smooth = partial(admm.times_hat, hat=admm.hat_matrix(rows, coder), atoms=rows, coder=coder)
+    hat = admm.hat_matrix(rows, coder)
+    smooth = partial(admm.times_hat, hat=hat, atoms=rows, coder=coder)
+    # The classes share many support vectors. Where an N x N matrix is affordable, all the rows' products are kept.
+    all_products = gram(rows) if hat.numel() else None
 
     def excess(state: Tensor) -> Tensor:
         return torch.addcmul(state, (state * signs).clamp_(min=0), signs, value=-step / (step + softness))
@@ -115,7 +118,7 @@ def _solve(rows: Tensor, signs: Tensor, cost: float) -> Tensor:
         estimate = (ridge_solution + reflected - smooth(reflected)) @ rows
         is_settled = step * (state - before).abs().amax(1) < TOLERANCE
         if check.bit_count() == 1:  # at checks 1, 2, 4, 8 and so on
-            exact, is_exact = _newton(rows, signs, estimate, softness)
+            exact, is_exact = _newton(rows, all_products, signs, estimate, softness)
             estimate, is_settled = torch.where(is_exact[:, None], exact, estimate), is_settled | is_exact
         weight[unsettled] = estimate
         if is_settled.all():
@@ -125,7 +128,9 @@ def _solve(rows: Tensor, signs: Tensor, cost: float) -> Tensor:
     return weight
 
 
-def _newton(rows: Tensor, signs: Tensor, weight: Tensor, softness: float) -> tuple[Tensor, Tensor]:
+def _newton(
+    rows: Tensor, all_products: Tensor | None, signs: Tensor, weight: Tensor, softness: float
+) -> tuple[Tensor, Tensor]:
     """Improves the weights, and says for each class whether they are now the exact optimum (Keerthi and DeCoste, 2005).
 
     Only the support vectors, the rows inside the margin, have any loss, and it is a squared error. So a step is ridge
@@ -138,15 +143,26 @@ def _newton(rows: Tensor, signs: Tensor, weight: Tensor, softness: float) -> tup
         if not len(classes := (~is_exact & (counts <= MAX_SUPPORT)).nonzero()[:, 0]):
             break
         most = max(1, int(counts[classes].max()))
-        for part in classes.split(rows_per_tile(most * max(most, rows.shape[1]), rows.device)):
+        mixes = torch.zeros_like(signs)
+        width = max(most, rows.shape[1]) if all_products is None else most
+        for part in classes.split(rows_per_tile(most * width, rows.device)):
             # A class with fewer support vectors is padded with rows of zeros, which change nothing.
             counted, chosen = is_support[part].to(rows.dtype).topk(most)
-            support = rows[chosen].mul_(counted[:, :, None])
-            products = support @ support.mT
+            products = _products_among(chosen, rows, all_products).mul_(counted[:, :, None] * counted[:, None])
             products.diagonal(dim1=1, dim2=2).add_(softness)
-            mixes = torch.linalg.solve_ex(products, signs[part].gather(1, chosen)).result
-            weight[part] = (mixes[:, None] @ support)[:, 0]
+            mixes[part[:, None], chosen] = torch.linalg.solve_ex(
+                products, signs[part].gather(1, chosen) * counted
+            ).result
+        weight[classes] = mixes[classes] @ rows
         inside = signs[classes] * inner(weight[classes], rows) < 1
         is_exact[classes] = (inside == is_support[classes]).all(1) & weight[classes].isfinite().all(1)
         is_support[classes] = inside
     return weight, is_exact
+
+
+def _products_among(chosen: Tensor, rows: Tensor, all_products: Tensor | None) -> Tensor:
+    """For each of some lists of M row numbers, the M x M dot products of those rows."""
+    if all_products is not None:
+        return all_products[chosen[:, :, None], chosen[:, None]]
+    support = rows[chosen]
+    return support @ support.mT

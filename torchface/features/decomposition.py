@@ -25,6 +25,8 @@ from torchface.stages.inputs import as_float, as_tensor, is_batched, summarise, 
 RANK_CUT = 1e-13
 # More numbers than this are summed a batch at a time, and never copied whole.
 MAX_COPIED = 1 << 28
+# Data counts as nearly square if its longer side is at most this many times its shorter side.
+NEARLY_SQUARE = 4
 
 
 class Decomposition(NamedTuple):
@@ -57,7 +59,7 @@ def decompose(
     else:
         x = x if is_batched(x) else as_tensor(x, device)
         # An iterator cannot be read again, should float32 products prove too coarse.
-        precise = solver == "eigh" or isinstance(x, Iterator) or (isinstance(x, Tensor) and is_small(x))
+        precise = solver == "eigh" or isinstance(x, Iterator) or (isinstance(x, Tensor) and _is_float64_cheap(x, count))
         quickly = None if precise or not count else _without_forming(x, count)
         solution = quickly or _by_products(x, device, count, precise, iterative=solver == "auto")
         if not (precise or has_exact_products(solution.example)):
@@ -79,6 +81,16 @@ def decompose(
         axes = inner((axes * scales).to(work), rows.to(work, copy=True).sub_(mean.to(work)).T)
     axes = fix_signs(axes.to(dtype).contiguous())
     return Decomposition(mean.to(dtype), spectrum, axes, total_variance, example.dtype == torch.uint8)
+
+
+def _is_float64_cheap(x: Tensor, count: int | None) -> bool:
+    """Whether taking the products in float64 would add little to the work.
+
+    That is so for small data. It is also so if every eigenvalue is needed and the data is nearly square, because the
+    decomposition then costs more than the products. Its smallest eigenvalues would be too fine for float32 anyway.
+    """
+    short_side, long_side = sorted([len(x), x.shape[1:].numel()])
+    return is_small(x) or (count is None and long_side <= NEARLY_SQUARE * short_side)
 
 
 def _require_two(count: int) -> None:
