@@ -19,6 +19,8 @@ _ROW_NAME = re.compile(r"(.*[ _.])?(?i:id|index|no\.?|nr\.?|row|#)|.*[a-z]I[dD]|
 _FORMATTING = str.maketrans({"\u2212": "-"} | dict.fromkeys("$€£", "") | dict.fromkeys("\u00a0\u202f'’", " "))
 _NUMBER = r"[-+]?((\d+|[1-9]\d?\d?([{1} ]\d\d\d)+)([{0}]\d*)?|[{0}]\d+)([eE][-+]?\d+)?"
 _NUMBERS = {".": re.compile(_NUMBER.format(".", ","), re.ASCII), ",": re.compile(_NUMBER.format(",", "."), re.ASCII)}
+# For each decimal mark, this drops the separators of thousands and writes the mark as a point.
+_AS_PYTHON = {".": str.maketrans("", "", ", "), ",": str.maketrans(",", ".", ". ")}
 
 
 def read_csv_table(
@@ -28,7 +30,11 @@ def read_csv_table(
     header: bool | None = None,
     keep: Sequence[str] = (),
 ) -> Table:
-    """Columns in `labels` are carried along, and those in `keep` analysed. The other two settle what is ambiguous."""
+    """Reads a table of numbers.
+
+    The columns in `labels` are carried along without being analysed, and those in `keep` are always analysed. `decimal`
+    and `header` settle what the file leaves ambiguous.
+    """
     rows, separator = read_rows(path, worth=lambda cell: len(cell) * bool(_readings(cell)))
     names, rows = _split_header(path, rows, header)
     if unknown := [name for name in (*labels, *keep) if name not in names]:
@@ -57,21 +63,21 @@ def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that it fits. Accountants write (5) or 5- for -5."""
     plain = re.sub(r"^\( *(.*)\)$|^(.*)-$", r"-\1\2", cell.translate(_FORMATTING).removesuffix("%").strip())
     return {
-        mark: float(re.sub(f"[^-+0-9eE{mark}]", "", plain).replace(",", ".")) / (100 if cell.endswith("%") else 1)
+        mark: float(plain.translate(_AS_PYTHON[mark])) / (100 if cell.endswith("%") else 1)
         for mark, pattern in _NUMBERS.items()
         if pattern.fullmatch(plain)
     }
 
 
 def _holds_numbers(cells: Sequence[str]) -> bool:
-    """One typing error does not make a column text."""
+    """Whether at least half of a column's cells are numbers, so that one typing error does not turn it into text."""
     filled = [cell for cell in cells[:: len(cells) // 200 + 1] if not _MISSING.fullmatch(cell)]
     return 2 * sum(bool(_readings(cell)) for cell in filled) >= len(filled)
 
 
 def _without_totals(path: Path, rows: list[Row], is_total: list[bool]) -> list[Row]:
     for index in np.flatnonzero(is_total):
-        notify(f"{path}: line {rows[index].line} sums the table up, so it is left out")
+        notify(f"{path}: line {rows[index].line} is a total or a summary, so it is left out")
     return [row for row, total in zip(rows, is_total, strict=True) if not total]
 
 
@@ -152,7 +158,11 @@ def _parse(path: Path, name: str, cells: list[str], rows: list[Row], decimal: st
     with suppress(ValueError):  # the quick way, for plain numbers
         if decimal == "." and "_" not in "".join(cells) and np.isfinite(values := np.array(cells, dtype=float)).all():
             return values
-    values = np.array([_readings(cell).get(decimal, np.nan) for cell in cells])
+    is_bare, as_python = _NUMBERS[decimal].fullmatch, _AS_PYTHON[decimal]
+    # Only the cells with a currency, a per cent sign or brackets need the slow `_readings`.
+    values = np.array(
+        [float(cell.translate(as_python)) if is_bare(cell) else _readings(cell).get(decimal, np.nan) for cell in cells]
+    )
     for bad in np.flatnonzero(~np.isfinite(values))[:1]:
         problem = "has no value" if _MISSING.fullmatch(cells[bad]) else f"holds {cells[bad]!r}, which is not a number"
         raise UserError(
