@@ -28,12 +28,12 @@ def main(device, only):
         if not re.search(only, name):
             continue
         trials = prepare()
-        own, peers = rate(partial(with_config, "robust", device), trials), {}
+        ours, peers = rate(partial(with_config, "robust", device), trials), {}
         for peer, method in PEERS.items():
             try:
                 peers[peer] = rate(method, trials)
             except (ValueError, cv2.error):
                 continue  # LDA cannot be fitted to one photo a person
         best = max(peers, key=peers.get)
-        share = f"{(100 - own) / (100 - peers[best]):.2f}" if peers[best] < 100 else "–"
-        row(name, f"{own:.1f}", f"{peers[best]:.1f} {best}", share)
+        share = f"{(100 - ours) / (100 - peers[best]):.2f}" if peers[best] < 100 else "–"
+        row(name, f"{ours:.1f}", f"{peers[best]:.1f} {best}", share)

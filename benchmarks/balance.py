@@ -29,7 +29,9 @@ def main(device, only):
 
     files = sorted(required("lfw").rglob("[A-F]*.jpg"))
     found = zip(files, faces.model.preprocessor.sized_for(())(files), strict=True)
-    names, pixels = zip(*((file.stem.rpartition("_")[0], own[0].pixels) for file, own in found if own), strict=True)
+    names, pixels = zip(
+        *((file.stem.rpartition("_")[0], crops[0].pixels) for file, crops in found if crops), strict=True
+    )
     embeddings = balanced(faces.network.embed(torch.from_numpy(np.stack(pixels)).to(device) / 255), axes).cpu().numpy()
     people = np.unique(names, return_inverse=True)[1]
     scores = (embeddings @ embeddings.T)[people[:, None] < people]

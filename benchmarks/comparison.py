@@ -43,7 +43,7 @@ def three_sets(device, scratch):
         np.savez(path := scratch / f"set{number}.npz", images=images, labels=labels)
         protocols[name] = {"data": {"path": str(path)}, "split": {"train_per_person": 5, "repeats": 10}}
     config = {"methods": METHODS, "protocols": protocols}
-    plans = {name: Plan(own) for name, own in load_comparison(config).protocols.items()}
+    plans = {name: Plan(protocol) for name, protocol in load_comparison(config).protocols.items()}
 
     def scikit():
         table = []
@@ -54,10 +54,10 @@ def three_sets(device, scratch):
         return np.array(table)
 
     def check(comparison, answers):
-        own = np.array([[comparison[method, name].accuracy for method in METHODS] for name in SETS])
+        ours = np.array([[comparison[method, name].accuracy for method in METHODS] for name in SETS])
         theirs = answers["scikit-learn"]
-        np.testing.assert_allclose(own[:, 0], theirs[:, 0], atol=1e-3)
-        assert own.mean() > theirs.mean() - 0.02, (own, theirs)
-        return f"mean accuracy {own.mean():.1%}; the peer's {theirs.mean():.1%}"
+        np.testing.assert_allclose(ours[:, 0], theirs[:, 0], atol=1e-3)
+        assert ours.mean() > theirs.mean() - 0.02, (ours, theirs)
+        return f"mean accuracy {ours.mean():.1%}; the peer's {theirs.mean():.1%}"
 
     return Race(lambda: compare(config, device), {"scikit-learn": scikit}, check)

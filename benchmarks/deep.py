@@ -174,9 +174,9 @@ def scene(size, photos):
     wall = backgrounds()[0].resize(size)
     for photo, scale, angle, (x, y) in photos:
         side = round(photo.width * scale)
-        own = photo.convert("RGBA").resize((side, side), Image.Resampling.LANCZOS)
-        own = own.rotate(angle, Image.Resampling.BICUBIC)
-        wall.paste(own, (x - side // 2, y - side // 2), own)
+        pasted = photo.convert("RGBA").resize((side, side), Image.Resampling.LANCZOS)
+        pasted = pasted.rotate(angle, Image.Resampling.BICUBIC)
+        wall.paste(pasted, (x - side // 2, y - side // 2), pasted)
     return wall
 
 
@@ -187,17 +187,19 @@ def covers(box, point):
 def tilted_faces(library, scratch):
     people = library.with_at_least(5)
     by_person = [np.flatnonzero(library.people == person) for person in people]
-    gallery = np.concatenate([own[:3] for own in by_person])
+    gallery = np.concatenate([photos[:3] for photos in by_person])
     model = fitted(library.device, library.files[gallery].tolist(), library.people[gallery])
     upright, place = Image.open(library.files[gallery[0]]), (470, 240)
     for angle, target in ((30, 90), (45, 70)):
         ours, theirs = [], []
-        for number, index in enumerate(index for own in by_person for index in own[3:5]):
+        for number, index in enumerate(index for photos in by_person for index in photos[3:5]):
             photos = (upright, 1, 0, (160, 240)), (Image.open(library.files[index]), 1, angle * (-1) ** number, place)
             scene((640, 480), photos).save(file := scratch / "tilted.jpg", quality=92)
             truth = library.people[index]
             ours.append(any(match.name == truth and covers(match.box, place) for match in model.identify(file)))
-            cosines = [library.theirs[gallery] @ own for box, own in library.peer.faces(file) if covers(box, place)]
+            cosines = [
+                library.theirs[gallery] @ embedding for box, embedding in library.peer.faces(file) if covers(box, place)
+            ]
             theirs.append(any(c.max() >= SAME_PERSON and library.people[gallery][c.argmax()] == truth for c in cosines))
         right = 100 * np.mean(ours)
         row(
@@ -231,7 +233,7 @@ def small_faces(library, scratch):
 def awkward_photos(library, scratch):
     """Scans that lie the wrong way, close-ups and panoramas, of people with three upright photos in the model."""
     by_person = [np.flatnonzero(library.people == person) for person in library.with_at_least(5)]
-    gallery = np.concatenate([own[:3] for own in by_person])
+    gallery = np.concatenate([photos[:3] for photos in by_person])
     model = fitted(library.device, library.files[gallery].tolist(), library.people[gallery])
     changes = {
         "Named when turned by 90, 180 or 270°": lambda photo, n: photo.rotate(90 * (1 + n % 3)),
@@ -242,11 +244,11 @@ def awkward_photos(library, scratch):
     }
     for name, change in changes.items():
         ours, theirs = [], []
-        for number, index in enumerate(index for own in by_person for index in own[3:5]):
+        for number, index in enumerate(index for photos in by_person for index in photos[3:5]):
             change(Image.open(library.files[index]), number).save(file := scratch / "awkward.jpg", quality=92)
             truth = library.people[index]
             ours.append(any(match.name == truth for match in model.identify(file)))
-            cosines = [library.theirs[gallery] @ own for _, own in library.peer.faces(file)]
+            cosines = [library.theirs[gallery] @ embedding for _, embedding in library.peer.faces(file)]
             theirs.append(any(c.max() >= SAME_PERSON and library.people[gallery][c.argmax()] == truth for c in cosines))
         row(name, f"{100 * np.mean(ours):.1f}", verdict(95, np.mean(ours) >= 0.95), f"{100 * np.mean(theirs):.1f}")
 

@@ -25,6 +25,7 @@ from torchface import (
     Recognizer,
     compare,
     evaluate,
+    figures,
     run_experiment,
     write_run,
 )
@@ -124,6 +125,10 @@ class Case:
         result = run_experiment(*self.config())
         return lambda: write_run(result, self.scratch / "report", overwrite=True), None
 
+    def figures(self):
+        result = run_experiment(*self.config())
+        return lambda: figures(result), None
+
     def evaluate(self):
         model = run_experiment(*self.config()).model
         return lambda: evaluate(model), None
@@ -150,7 +155,7 @@ class Case:
 
 
 FEATURES = """loading lda ica rbf robust_fit_and_predict robust_fit_with_calibration identify enroll_and_forget
-save_and_load detection experiment report evaluate compare estimator embed_photos"""
+save_and_load detection experiment report figures evaluate compare estimator embed_photos"""
 
 
 def measure(name, people, scratch, device):
@@ -174,7 +179,7 @@ def commands(scratch, device):
     out = "--out", scratch / "out", "--overwrite", *on
     classics = {
         f"train --config {name}": ["train", "--config", name, "--set", "data={}", "--data", faces, *out]
-        for name in ("ar_pca_knn", "ar_pca_bp", "ar_pca_lda", "ar_pca_rbf", "ar_ica_knn")
+        for name in ("ar_pca_knn", "ar_pca_bp", "ar_pca_lda", "ar_pca_rbf", "ar_ica_knn", "eigenfaces", "lbph")
     }
     split = "--set", "split={test: 1-3}"
     return classics | {
@@ -191,6 +196,9 @@ def commands(scratch, device):
         "identify, with deep": ["identify", "--model", home, photos, *on],
         "verify": ["verify", *first, *on],
         "cluster": ["cluster", photos, "--out", scratch / "groups", *on],
+        "cluster, again": ["cluster", photos, "--out", scratch / "groups", *on],
+        "find": ["find", scratch / "groups", "group_001"],
+        "tag": ["tag", scratch / "groups"],
     }
 
 

@@ -54,5 +54,5 @@ def main(device, only):
     for name, (target, splits) in TARGETS.items():
         if re.search(only, name):
             trials = BENCHMARK[name]()[:splits]
-            own = rate(partial(with_config, "fused", device), trials)
-            row(name, f"{own:.1f}", verdict(target, round(own, 1) >= target), f"{rate(peer, trials):.1f}")
+            ours = rate(partial(with_config, "fused", device), trials)
+            row(name, f"{ours:.1f}", verdict(target, round(ours, 1) >= target), f"{rate(peer, trials):.1f}")

@@ -89,7 +89,7 @@ def measured(model, faces, pixels, repeats, training):
 
 def with_opencv(faces):
     peer, rng, pairs, strangers = OpenCVPeer(threshold=0.8), np.random.default_rng(0), {}, defaultdict(list)
-    found = [next((own for box, own in peer.faces(file) if is_labelled(box)), None) for file in faces.files]
+    found = [next((embedding for box, embedding in peer.faces(file) if is_labelled(box)), None) for file in faces.files]
     for name, people in faces.groups.items():
         embeddings = np.array([found[person] for person in people if found[person] is not None])
         accepted = embeddings @ embeddings.T >= SAME_PERSON

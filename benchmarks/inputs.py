@@ -54,13 +54,16 @@ def faces(name, count, size):
 def people(count, each, size, name="ar"):
     """`each` images of `count` people. More people than the set has are made by joining halves of two faces."""
     images, labels = _load(name, size)
-    own = [images[labels == label] for label in labels.unique()]
+    by_person = [images[labels == label] for label in labels.unique()]
     everyone = []
     for person in range(count):
-        top, bottom = own[person % len(own)], own[(person + person // len(own)) % len(own)]
+        top, bottom = (
+            by_person[person % len(by_person)],
+            by_person[(person + person // len(by_person)) % len(by_person)],
+        )
         shots = torch.arange(each) % min(len(top), len(bottom))
         joined = torch.cat([top[shots, :, : size[0] // 2], bottom[shots, :, size[0] // 2 :]], dim=2)
-        everyone.append(joined if count <= len(own) and each <= len(top) else altered(joined, person))
+        everyone.append(joined if count <= len(by_person) and each <= len(top) else altered(joined, person))
     return torch.cat(everyone)[:, 0].numpy(), np.repeat(np.arange(count), each)
 
 

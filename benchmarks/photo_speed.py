@@ -54,8 +54,8 @@ def identifying(device, files, places, make_peer):
         return np.mean(
             [
                 any(covers(box, place) for box in boxes)
-                for boxes, own in zip(by_file, places, strict=True)
-                for place in own
+                for boxes, true_places in zip(by_file, places, strict=True)
+                for place in true_places
             ]
         )
 
@@ -69,7 +69,9 @@ def identifying(device, files, places, make_peer):
         return [[box for box, _ in peer.faces(file)] for file in files]
 
     def check(answer, answers):
-        return f"found {found(answer):.1%}; " + "; ".join(f"{name} {found(own):.1%}" for name, own in answers.items())
+        return f"found {found(answer):.1%}; " + "; ".join(
+            f"{name} {found(theirs):.1%}" for name, theirs in answers.items()
+        )
 
     def a_photo_on_each_core(workers):
         shares = [

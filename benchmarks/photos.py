@@ -70,9 +70,9 @@ def households(device):
     for home in np.unique(labels)[:33].reshape(-1, 3):
         model = Recognizer.from_config("photos", device)
         model.fit(np.array(train)[np.isin(labels, home)].tolist(), labels[np.isin(labels, home)])
-        own = np.isin(truth, home)
-        largest = {match.image: match.name for match in reversed(model.identify(np.array(test)[own].tolist()))}
-        named += [largest[index] == label for index, label in enumerate(truth[own])]
+        is_at_home = np.isin(truth, home)
+        largest = {match.image: match.name for match in reversed(model.identify(np.array(test)[is_at_home].tolist()))}
+        named += [largest[index] == label for index, label in enumerate(truth[is_at_home])]
         let_in += [match.name is not None for match in model.identify(strangers) if match.box]
     return (
         f"11 LFW households of 3, with 8 photos each, at 1%: {np.mean(named):.1%} named, {np.mean(let_in):.1%} let in."

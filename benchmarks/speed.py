@@ -167,12 +167,12 @@ def networks(device, settings, people=100, width=150):
                 optimizer.step()
 
     def check(stages, answers):
-        own = np.mean([(stage.predict(test).cpu().numpy() == truth).mean() for stage in stages])
+        ours = np.mean([(stage.predict(test).cpu().numpy() == truth).mean() for stage in stages])
         theirs = np.mean(
             [peer.score(test, truth) for peer in answers.get("MLPClassifier") or [mlp(*each) for each in settings]]
         )
-        assert own > theirs - 0.02, (own, theirs)
-        return f"accuracy {own:.1%}; the peer's {theirs:.1%}"
+        assert ours > theirs - 0.02, (ours, theirs)
+        return f"accuracy {ours:.1%}; the peer's {theirs:.1%}"
 
     on_card = {"autograd + SGD": lambda: [autograd(*each) for each in settings]}
     return Race(ours, {"MLPClassifier": lambda: [mlp(*each) for each in settings]}, check, on_card)
@@ -195,9 +195,9 @@ def fisherfaces(device, people=100, size=(50, 40)):
         def rate(project):
             return KNeighborsClassifier(1).fit(project(train), y).score(project(test), truth)
 
-        own, theirs = rate(lambda rows: stages[1](stages[0](rows)).cpu().numpy()), rate(peer("svd").transform)
-        assert own > theirs - 0.02, (own, theirs)
-        return f"accuracy {own:.1%}; the peer's {theirs:.1%}"
+        ours, theirs = rate(lambda rows: stages[1](stages[0](rows)).cpu().numpy()), rate(peer("svd").transform)
+        assert ours > theirs - 0.02, (ours, theirs)
+        return f"accuracy {ours:.1%}; the peer's {theirs:.1%}"
 
     return Race(ours, {f"scikit-learn ({solver})": partial(peer, solver) for solver in ("svd", "eigen")}, check)
 
@@ -267,9 +267,9 @@ def robust(device, people=100, size=(40, 40)):
 
     def check(matches, answers):
         best = [-1 if match.candidate is None else match.candidate for match in matches]
-        own, theirs = (np.mean(np.equal(names, truth)) for names in (best, answers["OpenCV LBPH"]))
-        assert own >= theirs
-        return f"accuracy {own:.1%}; the peer's {theirs:.1%}"
+        ours, theirs = (np.mean(np.equal(names, truth)) for names in (best, answers["OpenCV LBPH"]))
+        assert ours >= theirs
+        return f"accuracy {ours:.1%}; the peer's {theirs:.1%}"
 
     return Race(
         lambda: Recognizer.from_config("robust", device).fit(train, y).identify(test),
@@ -306,7 +306,7 @@ def races(scratch):
     yield "`train.py` on `ar_pca_knn`, whole process", 1 / 3, partial(whole_run, scratch=scratch)
     yield "`robust` at its defaults: fit 700, identify 700", 2.5, robust
     yield "`compare`: three methods, three sets, ten splits", 3, partial(three_sets, scratch=scratch)
-    yield "KNN scores, against its own `predict`, 100,000 x 128", 0.5, knn_scores
+    yield "KNN scores, against its ours `predict`, 100,000 x 128", 0.5, knn_scores
     yield "Load 4,050 small PNGs", 1.5, partial(loading, scratch=scratch, cached=False, small=True)
 
     yield "Other: KNN grid, 33 people", 2, partial(knn_grid, people=33)

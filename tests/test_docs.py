@@ -8,10 +8,10 @@ import pytest
 
 import torchface
 from tests.helpers import ROOT, read_csv, write_people
+from tests.test_examples import SECTION_CLASSES
 from tests.test_photos import NAMES, scene
 from torchface import run_experiment, write_run
 from torchface.config import yaml_text
-from torchface.config.loading import load_config
 from torchface.config.paths import shipped_configs
 from torchface.config.registry import STAGES
 from torchface.config.schema import Config
@@ -84,9 +84,9 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_stage_and_config_is_documented():
     reference = (ROOT / "docs/config.md").read_text("utf-8")
-    sections = load_config({"split": {"test": 1}}).model_dump(exclude={"classifier"})
-    keys = [f"{name}.{key}" for name, section in sections.items() if isinstance(section, dict) for key in section]
-    assert [key for key in [*keys, *Config.model_fields] if f"`{key}" not in reference] == []
+    assert [name for name in Config.model_fields if f"`{name}" not in reference] == []
+    settings = (ROOT / "docs/settings.md").read_text("utf-8")  # test_examples.py checks each section's own settings
+    assert [section for section in SECTION_CLASSES if f"{section.__module__}.{section.__name__}" not in settings] == []
     for kind, stage in STAGES.items():
         assert f"| `{kind}` | `{stage.__name__}` |" in reference  # test_examples.py checks the class's own settings
     listed = re.findall(r"auto\w+:: (\w+)", (ROOT / "docs/reference.md").read_text("utf-8"))

@@ -11,9 +11,12 @@ import pytest
 import torchface
 from tests.helpers import ROOT
 from torchface.config import plugins
+from torchface.config.loading import load_config
 from torchface.config.registry import STAGES
+from torchface.settings import Section
 
 NEED_WEIGHTS = {"LandmarkAlign", "SFaceEmbedder", "Library"}
+SECTION_CLASSES = [type(value) for _, value in load_config({"split": {"test": 1}}) if isinstance(value, Section)]
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +61,12 @@ def test_every_parameter_is_described_with_its_true_default(name):
     for parameter, kind in documented(thing).items():
         if default := re.search(r"default (.*)", kind):
             assert eval(default[1]) == parameters[parameter].default
+
+
+@pytest.mark.parametrize("section", SECTION_CLASSES, ids=lambda section: section.__name__)
+def test_every_setting_of_a_section_is_described_with_its_true_default(section):
+    described = {name: eval(kind.partition("default ")[2]) for name, kind in documented(section).items()}
+    assert described == {name: field.default for name, field in section.model_fields.items()}
 
 
 def test_every_stage_of_a_config_is_a_public_class():

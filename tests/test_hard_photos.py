@@ -167,7 +167,7 @@ def test_colour_crops_get_deep_and_grey_ones_robust(cli, orl, tmp_path):
 
 def test_the_config_of_an_earlier_deep_run_gets_the_balanced_stages():
     earlier = {"image": {"detect": "yunet"}, "features": ["sface"], "classifier": {"centroid": {"metric": "cosine"}}}
-    with pytest.warns(UserWarning, match="earlier deep"):
+    with pytest.warns(UserWarning, match="deep as it was in version 0.2"):
         assert isinstance(Recognizer.from_config(earlier, "cpu").classifier, NearestLook)
     assert "centroid" in load_config(earlier, {"sface.balanced": False}).classifier
 

@@ -3,6 +3,7 @@
 import glob
 import re
 import unicodedata
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 # What operating systems and network drives (Synology, QNAP and others) keep among the user's files.
@@ -40,3 +41,9 @@ def clean_name(name: str) -> str:
 def spelling_key(name: str) -> str:
     """The same for spellings that differ only in case, in spaces, or in how an accent is stored."""
     return " ".join(clean_name(name).casefold().replace("_", " ").split())
+
+
+def respeller(known: Collection[str]) -> Callable[[str], str]:
+    """A function that gives a name as it is spelled among the `known` names. Any other name comes back unchanged."""
+    spelled = {spelling_key(name): name for name in known}
+    return lambda name: name if name in known else spelled.get(spelling_key(name), name)

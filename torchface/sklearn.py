@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from torchface.classifiers.farthest import Farthest
 from torchface.classifiers.residual import ResidualClassifier
-from torchface.config import own_stages, plugins
+from torchface.config import plugins, user_stages
 from torchface.config.carrying_over import with_settings
 from torchface.errors import MissingExtraError, UserError, counted
 from torchface.features.nmf import NMF
@@ -55,7 +55,7 @@ def as_estimator(stage: nn.Module | Sequence[nn.Module]) -> Any:
         raise UserError("A list is for feature stages. Make its classifier the next step of a Pipeline.")
     if isinstance(wrapped, Augmentation):
         raise UserError(f"A transformer cannot add rows. List {wrapped!r} with the stages that are to learn from them.")
-    cls, arguments = type(unwrapped(wrapped)), own_stages.arguments_of(wrapped)
+    cls, arguments = type(unwrapped(wrapped)), user_stages.arguments_of(wrapped)
     if arguments is None or (isinstance(wrapped, Frozen) and not plugins.stage_name(cls)):
         return (StageClassifier if isinstance(wrapped, Classifier) else StageTransformer)(wrapped)
     estimator = _estimator_class(cls)(**copy.deepcopy(arguments))  # type: ignore[arg-type]
@@ -149,7 +149,7 @@ class _FromSettings:
     def _unfitted(self) -> Stage:
         settings = {name: getattr(self, name) for name in parameter_names(self.stage_class.__init__)}
         if self._given is None:
-            return own_stages.construct(self.stage_class, settings)
+            return user_stages.construct(self.stage_class, settings)
         return with_settings(self._given, settings)
 
     def __sklearn_clone__(self) -> Any:

@@ -1,4 +1,4 @@
-"""Users' text, kept as text wherever it is shown."""
+"""Showing a user's text safely, so that no terminal, spreadsheet or page takes it for a command or for markup."""
 
 import html
 import os
@@ -15,7 +15,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
 def printable(text: object) -> str:
-    """One line, with nothing that a terminal would obey."""
+    """The text on one line, with every control character written as its escape code."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
 
 
@@ -49,13 +49,13 @@ def distinct_labels(names: Sequence[str], length: int) -> list[str]:
 
 
 def spreadsheet_text(text: object) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    """The text for a CSV cell. An apostrophe is put before any text that a spreadsheet would run as a formula."""
     text = printable(text)
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) and not _PLAIN_NUMBER.fullmatch(text) else text
 
 
 def markdown_block(lines: list[str]) -> str:
-    """Markdown shows an indented block as it is."""
+    """The lines as an indented block, which Markdown shows exactly as it is."""
     return "\n".join("    " + printable(line) for line in lines)
 
 
@@ -64,7 +64,7 @@ def percent(share: float) -> str:
 
 
 def exact_percent(share: float) -> str:
-    """For a share that the user set, which rounding could turn into nothing."""
+    """A share in per cent, with all its digits. Rounding could turn a small share that the user set into 0.0%."""
     return f"{100 * share:g}%"
 
 
@@ -96,6 +96,6 @@ def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], caption: st
 
 
 def command_line(words: Sequence[object]) -> str:
-    """Quoted for this system's shell."""
+    """Joins the words of a command, quoted for this system's shell."""
     texts = list(map(str, words))
     return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)

@@ -22,7 +22,8 @@ from torchface.recognizer.model import Recognizer
 SMOOTHING = 0.25
 # A named face keeps its name through this many frames under the threshold, while that name still scores best.
 GRACE_FRAMES = 8
-# A score that falls in one frame by this share of its lead over the other classes is not the same face's.
+# If a face's score falls, in one frame, by this share of its lead over the other classes, someone else has taken its
+# place.
 MAX_FALL = 1 / 3
 # A face whose pixels correlate this well with those last scored is scored again only after so many frames.
 UNCHANGED, RESCORE_FRAMES = 0.95, 8
@@ -129,7 +130,7 @@ def _remember(memory: _Memory | None, seen: _Memory, threshold: float) -> _Memor
 
 
 def _is_another_person(running: Tensor, scores: Tensor, threshold: float) -> bool:
-    """After a cut, someone else may stand in the same place, and must not inherit the name."""
+    """Whether a followed face has become someone else, as after a cut in the film. They must not inherit the name."""
     leader = running.argmax()
     others = (running.sum() - running[leader]) / (len(running) - 1) if len(running) > 1 else running[leader]
     has_fallen = running[leader] - scores[leader] > MAX_FALL * (running[leader] - others)

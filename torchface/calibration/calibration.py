@@ -107,7 +107,7 @@ class Calibration(nn.Module):
             "prior": "how strangers usually score with this recipe",
             "synthetic": "made-up strangers, blended from the training faces",
             "held out": "these people's scores for each other",
-            "score gap": "the gap between own and others' scores",
+            "score gap": "the gap between genuine and impostor scores",
         }
         used = " and from ".join(dict.fromkeys(rules[tail.source] for tail in self.state.tails))
         return (

@@ -21,11 +21,11 @@ def find_doubles(strangers: Ranking | None, members: Ranking | None, training_sc
     `strangers` ranks the images of people who were left out of training altogether. `members` ranks images that were
     left out while their person's other images stayed in.
     """
-    genuine = float(np.median(members.own_scores)) if members else training_score
-    impostors = [ranking.without(ranking.is_own) for ranking in (strangers, members) if ranking]
+    genuine = float(np.median(members.genuine_scores)) if members else training_score
+    impostors = [ranking.without(ranking.is_genuine) for ranking in (strangers, members) if ranking]
     pairs = {pair for ranking in impostors for pair in _outliers(ranking, genuine)}
     if strangers and members:
-        genuine_lead = float(np.median(members.own_scores - impostors[1].scores[:, 0]))
+        genuine_lead = float(np.median(members.genuine_scores - impostors[1].scores[:, 0]))
         pairs |= _mutual(strangers, genuine, genuine_lead)
     return pairs
 

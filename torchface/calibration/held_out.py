@@ -32,12 +32,12 @@ class Ranking:
     """The best classes of N training images, under models that were fitted without those images."""
 
     owners: np.ndarray  # (N,): each image's own class
-    own_scores: np.ndarray  # (N,): its score for that class, or minus infinity if the model lacked it
+    genuine_scores: np.ndarray  # (N,): its score for that class, or minus infinity if the model lacked it
     scores: np.ndarray  # (N, RUNNERS_UP), falling; minus infinity past the last class
     columns: np.ndarray  # (N, RUNNERS_UP): the class of each score
 
     @property
-    def is_own(self) -> np.ndarray:
+    def is_genuine(self) -> np.ndarray:
         return self.columns == self.owners[:, None]
 
     def without(self, struck: np.ndarray) -> "Ranking":

@@ -55,7 +55,7 @@ class LRC(ResidualClassifier):
         if ranks.max() > gallery.shape[1] - 0.5:
             raise UserError(
                 f"LRC needs fewer images of a person than the {gallery.shape[1]} numbers that describe a face, or "
-                "their span holds every face. Keep more components, or use crc."
+                "those images could rebuild any face at all. Keep more components, or use crc."
             )
         self.spans = spans.to(gallery.dtype)
 

@@ -124,7 +124,7 @@ def _solve(rows: Tensor, signs: Tensor, cost: float) -> Tensor:
         if is_settled.all():
             return weight
         unsettled, signs, state, ridge_solution = (x[~is_settled] for x in (unsettled, signs, state, ridge_solution))
-    notify("The SVM had not settled when its training ended. Lower svm.cost, or leave it at its default")
+    notify("The SVM had not converged when its training ended. Lower svm.cost, or leave it at its default")
     return weight
 
 

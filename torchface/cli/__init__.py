@@ -36,7 +36,7 @@ WITHOUT_TORCH = {"find", "cache"}
 
 def main(command: str | None = None) -> None:
     """Runs the `torchface` command, or only one of its commands, as the scripts do."""
-    atexit.register(gc.freeze)  # or Python would search all of torch's objects for garbage as it ends
+    atexit.register(gc.freeze)  # without this, Python would search all of torch's objects for garbage as it exits
     app = typer.Typer(
         help="Classical face recognition in PyTorch.",
         no_args_is_help=True,

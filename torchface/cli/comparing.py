@@ -1,4 +1,4 @@
-"""`compare`."""
+"""The `compare` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +12,7 @@ from torchface.errors import UserError
 
 def compare(
     config: Annotated[
-        str, Option(metavar="FILE", help="A YAML file of methods and protocols, or classics for an example.")
+        str, Option(metavar="FILE", help="A YAML file of methods and protocols. For an example, give classics.")
     ],
     device: Device = "auto",
     out: Out = None,
@@ -20,7 +20,7 @@ def compare(
     overwrite: Overwrite = False,
     skip_damaged: SkipDamaged = False,
 ) -> None:
-    """Test methods on the same splits of some protocols, and write a paper's table."""
+    """Test several methods on the same splits of the data, and write a table for a paper."""
     from torchface.experiment import comparison as experiment
     from torchface.outputs.folders import OutputFolder
     from torchface.report.comparison_folder import write_comparison_to

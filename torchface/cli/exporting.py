@@ -1,4 +1,4 @@
-"""`export`."""
+"""The `export` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,6 +25,7 @@ def export(
     detection = "finding and cropping faces, " if recognizer.preprocessor.detector else ""
     say(
         f"Wrote {file}, with {counted(len(recognizer.names), 'name')} and their thresholds in its metadata.",
-        f"It takes faces, (N, {channels}, {height}, {width}) floats in 0-1, and gives scores, one for each name.",
+        f"Its input, faces, is (N, {channels}, {height}, {width}) floats in 0-1. Its output, scores, has a column for "
+        "each name.",
         f"It leaves out {detection}resizing, and the check for pictures that are not faces.",
     )

@@ -32,7 +32,7 @@ def identify_paths(
     annotate: Path | None,
     overwrite: bool,
 ) -> None:
-    """Goes on past a file that cannot be read, and ends with an error if there was one."""
+    """Names the faces in all the paths. If a file cannot be read, it does the others and then raises an error."""
     identifier = _Identifier(model, output := MatchOutput(as_json, None, only))
     sources, typed = identifier.sources(paths)
     if csv:
@@ -66,7 +66,7 @@ class _Identifier:
         self.failed: list[object] = []
 
     def sources(self, paths: Sequence[str]) -> tuple[list[Path | int], dict[Path, Path]]:
-        """The files and cameras in order, and for each file the typed path that led to it."""
+        """Lists the files and cameras to read. It also gives, for each file, the typed path in which it was found."""
         sources: list[Path | int] = []
         typed: dict[Path, Path] = {}
         for text in paths:

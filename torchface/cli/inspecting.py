@@ -1,4 +1,4 @@
-"""`check`, `pca` and `cache`."""
+"""The commands `check`, `pca` and `cache`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -55,16 +55,20 @@ def check(
 
 def pca(
     table: Annotated[Path, Argument(metavar="TABLE", help="A CSV or array file, with one sample a row.")],
-    components: Annotated[float | None, Option(metavar="N", help="How many to keep, or a share such as 0.95.")] = None,
+    components: Annotated[
+        float | None, Option(metavar="N", help="How many components to keep, or a share of the variance, such as 0.95.")
+    ] = None,
     standardize: Annotated[bool, Option("--standardize", help="Scale each column to unit variance.")] = False,
     label: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Carry this column as a label. Repeatable.")
+        list[str] | None,
+        Option(metavar="COLUMN", help="Copy this column to the results without analysing it. Repeatable."),
     ] = None,
     keep: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Analyse this column, though it counts the rows. Repeatable.")
+        list[str] | None,
+        Option(metavar="COLUMN", help="Analyse this column even if it looks like row numbers. Repeatable."),
     ] = None,
     decimal: Annotated[
-        str | None, Option(metavar=".|,", help="The decimal mark, where the file leaves it open.")
+        str | None, Option(metavar=".|,", help="The decimal mark, for numbers such as 1.200 that could have either.")
     ] = None,
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether a first row of numbers is a header.")

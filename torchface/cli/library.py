@@ -13,7 +13,7 @@ from torchface.errors import UserError, collecting_notes, counted
 from torchface.outputs.library_layout import FACES_CSV, FIRST_PAGE, PEOPLE
 from torchface.text import command_line
 
-# A drive that is away makes every one of its photos fail.
+# If a drive is not connected, every photo on it fails, so only this many failures are listed.
 MAX_FAILURES_TOLD = 20
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A folder that cluster wrote.")]
@@ -53,7 +53,7 @@ def cluster(
         )
         raise
     finally:
-        if not out and not any(library.folder.iterdir()):  # nothing came of it
+        if not out and not any(library.folder.iterdir()):  # the run failed before it wrote anything
             library.folder.rmdir()
     for file, reason in found.unreadable.items():
         tell(f"Cannot read {file}: {reason}.")

@@ -15,7 +15,10 @@ from torchface.video import MatchedFrames
 
 
 class MarkedCopies:
-    """Writes into `folder`, in the same tree as the originals. `typed` has the path that led to each file."""
+    """Writes the copies into `folder`, in the same tree of folders as the originals.
+
+    `typed` gives, for each file, the path on the command line in which it was found.
+    """
 
     def __init__(self, folder: Path, typed: dict[Path, Path]) -> None:
         is_only = len(set(typed.values())) == 1
@@ -28,7 +31,7 @@ class MarkedCopies:
         copy.save(self._path(file, ".jpg"), quality=92, icc_profile=rgb_profile(original))
 
     def video(self, source: Path | int, rate: float, frames: MatchedFrames) -> MatchedFrames:
-        """Passes the frames on as it writes them."""
+        """Writes a marked copy of a video, and yields each frame with its matches once it is written."""
         with ExitStack() as stack:
             writer = None
             for frame, matches in frames:
@@ -40,7 +43,7 @@ class MarkedCopies:
                 yield frame, matches
 
     def _path(self, source: Path, ending: str) -> Path:
-        """Beside the copy of 1.jpg, that of 1.png is 1.png.jpg."""
+        """The path of a file's copy. If 1.jpg and 1.png are both there, the copy of the second is called 1.png.jpg."""
         path = self.folder / self.places.get(source, source)
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix.lower().replace("jpeg", "jpg") == ending:
@@ -51,14 +54,17 @@ class MarkedCopies:
 
 
 def _place(file: Path, typed: Path, is_only: bool) -> Path:
-    """Where a file's marked copy goes: as it lies in the typed folder, under that folder's name if there are more."""
+    """Where a file's copy goes, which is its path within the typed folder.
+
+    If several paths were typed, that folder's name is put in front.
+    """
     if not typed.is_dir():
         return Path(file.name)
     return Path("" if is_only else typed.resolve().name, file.relative_to(typed))
 
 
 def _kept_apart(places: dict[Path, Path]) -> dict[Path, Path]:
-    """Where files would meet in one place, all keep the folders that tell them apart."""
+    """If two copies would get the same path, every copy keeps enough of its original folders to tell it apart."""
     if len(set(places.values())) == len(places):
         return places
     parts = {file: Path(os.path.abspath(file)).parts[1:] for file in places}

@@ -28,7 +28,10 @@ def _has_our_header(path: Path) -> bool:
 
 
 class MatchOutput:
-    """A table or lines of JSON, and rows for `csv_file`. With `only`, just the faces that were given those names."""
+    """Prints matches as a table or as lines of JSON, and collects the rows for `csv_file`.
+
+    If `only` lists any names, the faces that were not given one of them are left out.
+    """
 
     def __init__(self, as_json: bool, csv_file: OutputFile | None, only: Collection[Any]) -> None:
         self.as_json, self.csv_file, self.only = as_json, csv_file, only
@@ -37,14 +40,14 @@ class MatchOutput:
         self._csv_rows: list[list[Any]] = []
 
     def picture(self, file: Path, matches: list[Match]) -> bool:
-        """Says whether any of the matches is wanted."""
+        """Records one picture's matches, and returns whether any of them is to be shown."""
         wanted = self._recorded(file, matches)
         if not self.as_json:
             self._table += [[str(file), *_cells(match)] for match in wanted]
         return bool(wanted)
 
     def video(self, source: Path | int, frames: Iterable[list[Match]]) -> None:
-        """Without JSON, it prints a line only when the answer changes."""
+        """Records a video's matches. Unless it prints JSON, it prints a line only when the answer changes."""
         self._print_table()
         shown: list[str] = []
         for matches in frames:
@@ -61,7 +64,7 @@ class MatchOutput:
             self.csv_file.write(csv_bytes(CSV_COLUMNS, self._csv_rows))
 
     def close_early(self) -> None:
-        """Keeps the rows so far. They do not replace an earlier file, which may be complete."""
+        """Writes the rows so far after Ctrl-C. They never replace an earlier file, because that may be complete."""
         self._print_table()
         if self.csv_file:
             wanted = self.csv_file.path

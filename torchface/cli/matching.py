@@ -23,9 +23,11 @@ def _recognizer(model: Path | None, device: str) -> "Recognizer":
 
 def verify(
     a: Annotated[Path, Argument(metavar="A", help="A photo.")],
-    b: Annotated[Path, Argument(metavar="B", help="Another.")],
+    b: Annotated[Path, Argument(metavar="B", help="The photo to compare it with.")],
     model: AnyModel = None,
-    false_accept_rate: Annotated[float, Option(help="The share of strangers' pairs to take for one person.")] = 0.001,
+    false_accept_rate: Annotated[
+        float, Option(help="The share of pairs of different people that may be taken for one person.")
+    ] = 0.001,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     device: Device = "auto",
 ) -> None:

@@ -10,7 +10,9 @@ from typer import Option
 
 from torchface.errors import UserError
 
-Device = Annotated[str, Option(metavar="auto|cpu|cuda|cuda:N", help="Where to compute.")]
+Device = Annotated[
+    str, Option(metavar="auto|cpu|cuda|cuda:N", help="Where to compute. auto takes a GPU if there is one.")
+]
 Model = Annotated[Path, Option(metavar="RUN", help="A run folder, or its model file.")]
 AnyModel = Annotated[
     Path | None, Option(metavar="RUN", help="A run folder, or its model file. By default, the pretrained deep recipe.")
@@ -20,10 +22,14 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what this comman
 Plugins = Annotated[
     list[Path] | None, Option(metavar="FILE.py", help="Run this file first, for the stages it registers. Repeatable.")
 ]
-Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="Change a setting of the config, as in pca.components=50. Repeatable."),
+]
 SkipDamaged = Annotated[bool, Option("--skip-damaged", help="Go on without the images that cannot be read.")]
 
-# Their values are taken as typed, since YAML would read a colon, a bracket or a hash in them.
+# The values of these settings are taken exactly as typed, because YAML would give a meaning to a colon, a bracket or a
+# hash in them.
 _VERBATIM = (
     "data.path data.pattern data.test_folder data.labels_file data.images_variable data.labels_variable "
     "split.train_list split.test_list split.pairs"
@@ -58,7 +64,7 @@ def overrides(settings: list[str] | None, data: str | None = None, skip_damaged:
         if not key or not equals:
             raise UserError(f"--set {setting} should be NAME=VALUE, as in --set pca.components=50.")
         verbatim = key in _VERBATIM and text != "null" and text[:1] not in "'\""
-        values.pop(key, None)  # the last one given applies last
+        values.pop(key, None)  # a setting that is given twice moves to the end, so that its last value counts
         values[key] = text if verbatim else parse(text, f"--set {key}")
     if data is not None:
         values["data.path"] = data

@@ -17,7 +17,7 @@ def is_video(file: Path) -> bool:
 
 
 def expand(typed: str) -> list[Path]:
-    """The file itself, the pictures and videos in a folder, or what a pattern matches where the shell leaves that."""
+    """The files that a typed path means: itself, the pictures and videos in a folder, or the matches of a pattern."""
     return [file for match in matching_paths(typed) for file in (_media_in(match) if match.is_dir() else [match])]
 
 
@@ -32,7 +32,7 @@ def _media_in(folder: Path) -> list[Path]:
 
 
 def photos_in(paths: list[str]) -> list[Path]:
-    """Each photo once, however often the paths reach it, and no videos."""
+    """The photos in these paths, without any videos. A photo that several paths lead to is listed once."""
     files = {file.resolve(): file for typed in paths for file in expand(typed)}.values()
     if videos := list(filter(is_video, files)):
         tell(f"Note: videos are left out: {some(videos, 3)}.")

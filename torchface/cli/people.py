@@ -1,4 +1,4 @@
-"""`identify`, `enroll` and `forget`."""
+"""The commands `identify`, `enroll` and `forget`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,9 +22,12 @@ def identify(
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Images, folders, videos, or a camera's index.")],
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each face.")] = False,
     false_accept_rate: Annotated[
-        float | None, Option(help="The share of strangers to let in; 1 names everyone.")
+        float | None,
+        Option(help="The share of strangers' faces that may be given a name. With 1, every face gets one."),
     ] = None,
-    margin: Annotated[float | None, Option(help="Decide only if the best score leads the second by this much.")] = None,
+    margin: Annotated[
+        float | None, Option(help="Give a name only if its score leads the second best by this much.")
+    ] = None,
     annotate: Annotated[Path | None, Option(metavar="DIR", help="Write copies with the faces marked.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write a row for each face to this file.")] = None,
     only: Annotated[list[str] | None, Option(metavar="NAME", help="Give only this person's faces. Repeatable.")] = None,
@@ -47,8 +50,7 @@ def identify(
 
 def _known_as(recognizer: "Recognizer", name: str) -> Any:
     """The model's label for a typed name. A model fitted in Python may have numbers for labels."""
-    from torchface.data.sets.names import respeller
-    from torchface.filenames import clean_name
+    from torchface.filenames import clean_name, respeller
 
     if not name.strip():
         raise UserError("NAME is empty.")

@@ -1,4 +1,4 @@
-"""Results on standard output; progress, warnings and errors on standard error."""
+"""Printing to the terminal. Results go to standard output, and progress, warnings and errors to standard error."""
 
 import io
 import os
@@ -25,10 +25,12 @@ _NO_MEMORY = (
 
 
 def say(*lines: object) -> None:
+    """Prints results, on standard output."""
     print("\n".join(map(printable, lines)), flush=True)
 
 
 def tell(*lines: object) -> None:
+    """Prints notes and warnings, on standard error."""
     print("\n".join(map(printable, lines)), file=sys.stderr, flush=True)
 
 
@@ -39,11 +41,11 @@ def tell_notes(notes: Notes) -> None:
 
 def say_where_to_look(out: Path) -> None:
     say(f"Report:      {out / 'report.html'}", f"TensorBoard: {command_line(['tensorboard', '--logdir', out])}")
-    say("             Open http://localhost:6006/?smoothing=0, as its default smoothing misdraws rates.")
+    say("             Then open http://localhost:6006/?smoothing=0. Its default smoothing would blur the rates.")
 
 
 class _Progress:
-    """Bars in a terminal, and a line now and then in a log."""
+    """Shows progress as bars in a terminal. If the output goes to a file, it prints a line now and then."""
 
     def __init__(self) -> None:
         self.bars: Any = None
@@ -84,7 +86,7 @@ def _fail(message: str) -> NoReturn:
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Shows progress and warnings, and turns what a user can put right into a short message and status 2."""
+    """Shows progress and warnings while a command runs. A user's mistake ends it with a message and exit status 2."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -93,7 +95,8 @@ def reporting() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
-            # Pillow's are about metadata, and about sizes that have their own limit here.
+            # Pillow warns about faulty metadata, which does no harm, and about large images, for which torchface has
+            # its own limit.
             warnings.filterwarnings("ignore", module=r"PIL\.")
             try:
                 yield

@@ -1,4 +1,4 @@
-"""`train` and `evaluate`."""
+"""The commands `train` and `evaluate`."""
 
 import sys
 from pathlib import Path
@@ -44,12 +44,12 @@ def train(
     output = TrainingFolder(out, "train", overwrite, discard_enrolled=discard_enrolled)
     output.check()
     try:
-        with joined(resolve_device(device)) as own_device:
+        with joined(resolve_device(device)) as assigned_device:
             config = config or _default_config(changes)
             loaded = load_config(config, changes)
             output.name, output.inputs = Path(config).stem, loaded.input_paths()
             output.check()
-            result = run_experiment(loaded, device=own_device)
+            result = run_experiment(loaded, device=assigned_device)
             if process_rank():
                 return
     except MissingDataError as error:
@@ -58,6 +58,7 @@ def train(
 
 
 def _default_config(changes: dict[str, Any]) -> str:
+    """Looks at a sample of the pictures, picks the shipped config that suits them, and tells the user why."""
     from torchface.config.loading import load_config
     from torchface.data.sets.dataset import FaceDataset
     from torchface.experiment.recipe import finds_faces, kind_of_pictures
@@ -122,7 +123,7 @@ def _finish(result: "Result", output: "OutputFolder") -> None:
     from torchface.report import summary
     from torchface.report.run_folder import ModelAtStakeError, write_run_to
 
-    with collecting_notes():  # the result has them too
+    with collecting_notes():  # the result keeps these notes, and they are printed below
         try:
             write_run_to(result, output)
         except ModelAtStakeError as error:

@@ -1,1 +1,1 @@
-"""Plain settings to and from stages."""
+"""Reading configs, building stages from their settings, and describing stages as settings again."""

@@ -1,11 +1,11 @@
-"""From a stage's spec to the stage itself, and back."""
+"""Building a stage from its spec, such as {"pca": {"components": 100}}, and writing a stage as a spec again."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from torchface.config import own_stages, plugins
+from torchface.config import plugins, user_stages
 from torchface.config.carrying_over import with_settings
-from torchface.config.plugins import OWN_MODULE
+from torchface.config.plugins import UNREGISTERED
 from torchface.config.registry import FULL_NAMES, KINDS, STAGES
 from torchface.config.specs import Spec, not_a_stage
 from torchface.errors import UserError
@@ -14,19 +14,19 @@ from torchface.stages.chain import Branches, Chain
 from torchface.stages.stage import Stage, parameter_names
 from torchface.stages.wrapping import unwrapped
 
-# The stages that a user made in Python. One of a registered class goes by the name that it has in its spec, and any
-# other by the `index` in its spec.
+# The stages that a user has constructed in Python. A stage of a registered class is found by the name in its spec, and
+# any other by the `index` in its spec.
 Given = Mapping[str | int, Stage]
 
 
 def build(spec: Spec, seed: int = 0, given: Given | None = None, is_classifier: bool = False) -> Stage:
-    """The stage that a spec describes. One that takes a seed gets this one, unless the spec has its own.
+    """Builds the stage that a spec describes. If it takes a seed and the spec gives none, it gets this `seed`.
 
-    `is_classifier` says which place it is for, as some scikit-learn estimators can stand in either.
+    `is_classifier` says where it will stand, because some scikit-learn estimators can be a feature or a classifier.
     """
     ((kind, settings),) = spec.items()
     given = given or {}
-    if kind == OWN_MODULE:
+    if kind == UNREGISTERED:
         return given[settings["index"]]
     if (cls := plugins.stage_class(kind)) is None:
         raise UserError(not_a_stage(kind, settings, "features"))
@@ -42,7 +42,7 @@ def build(spec: Spec, seed: int = 0, given: Given | None = None, is_classifier: 
         elif label in given:
             stage = with_settings(given[label], arguments, seed)
         else:
-            stage = own_stages.construct(cls, arguments, seed, is_classifier)
+            stage = user_stages.construct(cls, arguments, seed, is_classifier)
     except SettingError as error:
         raise error.within(label) from None
     stage.name, stage.registered_as = label, None if is_built_in else kind
@@ -58,9 +58,10 @@ def build_chain(chain: list[Spec], seed: int = 0, given: Given | None = None) ->
 def describe_chain(
     stages: Iterable[Stage], defaults: bool = True, full_names: bool = False
 ) -> tuple[list[Spec], dict[str | int, Stage]]:
-    """The stages' specs, with or without the built-in settings that are at their defaults, and the user's stages.
+    """Writes stages as specs. It also returns the user's stages among them, which a spec alone cannot rebuild.
 
-    A built-in stage goes by its full name if `full_names` asks for that, or if a user's stage has taken its short one.
+    Without `defaults`, built-in settings that have their default value are left out. A built-in stage goes by its full
+    name if `full_names` asks for that, or if a user's stage has taken its short name.
     """
     given: dict[str | int, Stage] = {}
 
@@ -70,11 +71,11 @@ def describe_chain(
             return {
                 built_in_name(KINDS[type(stage)], full_names): {name: plain(value) for name, value in settings.items()}
             }
-        cls, arguments = type(unwrapped(stage)), own_stages.plain_settings(stage)
+        cls, arguments = type(unwrapped(stage)), user_stages.plain_settings(stage)
         kind = stage.registered_as or plugins.stage_name(cls)
         if not kind or arguments is None:
             given[index := sum(isinstance(key, int) for key in given)] = stage
-            return {OWN_MODULE: {"type": cls.__name__, "index": index}}
+            return {UNREGISTERED: {"type": cls.__name__, "index": index}}
         # A second stage of one class may hold other weights, so it needs a name of its own.
         label = f"{kind}_{len(given) + 1}" if kind in given else kind
         given[label] = stage
@@ -93,9 +94,9 @@ def built_in_name(kind: str, in_full: bool = False) -> str:
 
 
 def with_defaults(spec: Spec, is_classifier: bool = False) -> Spec:
-    """Every setting checked and spelled out, apart from a seed that follows the config's."""
+    """Checks a spec and fills in its defaults, except for the seed, which then follows the config's."""
     ((kind, settings),) = spec.items()
-    if kind == OWN_MODULE:
+    if kind == UNREGISTERED:
         return spec
     if STAGES.get(kind) is Branches:
         return {kind: {name: [with_defaults(inner) for inner in chain] for name, chain in settings.items()}}

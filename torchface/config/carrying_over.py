@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchface.config.own_stages import arguments_of, construct
+from torchface.config.user_stages import arguments_of, construct
 from torchface.errors import notify
 from torchface.stages.classifier import Classifier
 from torchface.stages.stage import Stage
@@ -40,7 +40,11 @@ def with_settings(given: Stage, settings: dict[str, Any], seed: int = 0) -> Stag
 
 
 def _carry_over(given: nn.Module, old: nn.Module, new: nn.Module, path: str = "") -> list[str]:
-    """Copies into `new` all of `given` that is the same in `old` and `new`, and names the tensors that are not."""
+    """Copies into `new` each part of `given` that the changed settings do not affect.
+
+    A part is unaffected if it is the same in `old` and `new`. This returns the names of the user's tensors that had to
+    be left behind.
+    """
     lost = []
     for name in (*(vars(given).keys() - _NOT_CARRIED), *given._parameters, *given._buffers, *given._modules):
         as_given, before, after = (getattr(module, name, _MISSING) for module in (given, old, new))

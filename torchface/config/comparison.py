@@ -38,7 +38,7 @@ class Column(NamedTuple):
 class ComparisonConfig:
     methods: dict[str, Config]
     protocols: dict[str, Config]
-    columns: dict[str, Column]  # by heading, which without a sweep is the protocol's name
+    columns: dict[str, Column]  # by their headings; without a sweep, a heading is the protocol's name
     sweep: Sweep | None
     significance: Significance
 
@@ -47,7 +47,7 @@ class ComparisonConfig:
         return self.sweep is not None and self.sweep.axis == COMPONENTS
 
     def cell(self, method: str, heading: str) -> Config:
-        """The method in a column, with no calibration. The method's `image` settings go before the protocol's."""
+        """The config for one method in one column, without calibration. The method's `image` settings come first."""
         method_config, (_, value, setting) = self.methods[method], self.columns[heading]
         if self.sweeps_components:
             method_config = with_components(method_config, value)

@@ -42,9 +42,9 @@ def _assign_to_stages(values: dict[str, Any], name: str, setting: str, value: An
     grid = values.get("grid", {})
     on_grid = [spec for chain in grid.get("features", []) for spec in chain] + grid.get("classifier", [])
     stages = specs.walk([*values.get("features", []), values["classifier"], *on_grid])
-    matching = [settings for own_name, kind, settings in stages if name in (own_name, kind)]
+    matching = [settings for stage_name, kind, settings in stages if name in (stage_name, kind)]
     if not matching:
-        known = dict.fromkeys([*(own_name for own_name, _, _ in stages), *SECTIONS])
+        known = dict.fromkeys([*(stage_name for stage_name, _, _ in stages), *SECTIONS])
         raise UserError(
             f"{name}{'.' * bool(setting)}{setting}: this config has no stage or section named {name}. "
             f"{suggest(name, known)}"
@@ -73,7 +73,7 @@ def _expand(key: str, bounds: dict[str, Any]) -> list[Any]:
     sound = all(type(number) is int or (type(number) is float and math.isfinite(number)) for number in numbers)
     if not sound or set(bounds) - {"from", "to", "step"} or numbers[2] <= 0:
         raise UserError(f"grid: {key} should be a list, or a range such as {{from: 10, to: 160, step: 10}}.")
-    # In decimals, so that steps of 0.1 reach 0.3.
+    # Decimal numbers are exact here, so three steps of 0.1 do reach 0.3.
     first, last, step = (Decimal(str(number)) for number in numbers)
     if (count := math.floor((last - first) / step) + 1) > MAX_CELLS:
         raise UserError(f"grid: {key} has more values than the limit of {MAX_CELLS:,} cells. Take larger steps.")

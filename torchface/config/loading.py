@@ -22,10 +22,10 @@ def load_config(
     recognizer: Mapping[str, Any] | None = None,
     is_shipped: bool = False,
 ) -> Config:
-    """`source` is a file, the name of a shipped config, or plain values.
+    """Reads and checks a config. `source` is a file, the name of a shipped config, or a mapping of sections.
 
-    `recognizer` has a Recognizer's sections, in full form. They go over the source's before the `overrides` apply.
-    `is_shipped` says that plain values were taken from a shipped file.
+    `recognizer` has the sections that describe a Recognizer. They replace those of the source, and the `overrides`
+    apply after that. `is_shipped` says that the mapping was read from a shipped file.
     """
     values = _plain_copy(source) if isinstance(source, Mapping) else yaml_text.read(find_config(source))
     if not isinstance(values, dict):
@@ -74,14 +74,13 @@ def _keep_built_in(chain: list[specs.Spec]) -> None:
 
 
 def _upgrade_deep(values: dict[str, Any]) -> None:
-    """Brings the config.yaml of a `deep` run of version 0.2 up to date. As it is, it would take most babies for one
-    another.
-    """
+    """Updates the config of a `deep` run of version 0.2, which would take most babies for one another."""
     classifier = values["classifier"].get("centroid", {})
     if values.get("features") == [{"sface": {}}] and classifier.get("metric") == "cosine":
         values["features"], values["classifier"] = [{"sface": {"balanced": True}}], {"looks": {}}
         notify(
-            "These stages are an earlier deep, so the present one is used. To keep them, set sface.balanced to false"
+            "These are the stages of deep as it was in version 0.2, so today's deep is used instead. To keep the old "
+            "stages, set sface.balanced to false"
         )
 
 

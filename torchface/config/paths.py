@@ -14,7 +14,7 @@ _ABSOLUTE_PATH = re.compile(r"/|\\\\|[A-Za-z]:[/\\]")
 
 
 def without_folders(key: str, value: Any) -> Any:
-    """A setting's value, with a path cut to its last part: results are made to be passed on."""
+    """A setting's value, with any path cut to its last part. Results get shared, and paths can be private."""
     if isinstance(value, dict):
         return {name: without_folders(name, inner) for name, inner in value.items()}
     if isinstance(value, list):
@@ -25,7 +25,7 @@ def without_folders(key: str, value: Any) -> Any:
 
 
 def shipped_configs(subfolder: str = "") -> dict[str, Path]:
-    """A wheel has them inside the package, and a clone has them beside it."""
+    """The shipped configs' files by name. A wheel has them inside the package, and a clone has them beside it."""
     package = Path(__file__).parent.parent
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in sorted((folder / subfolder).glob("*.yaml"))}

@@ -19,8 +19,8 @@ from torchface.stages.stage import parameter_names
 from torchface.stages.wrapping import refuse_uncalled_fit
 
 ENTRY_POINT_GROUP = "torchface.stages"
-# Stands for a module of the user's that has no name. Its `index` is its place among them.
-OWN_MODULE = "module"
+# In a spec, this word stands for a user's module that was never registered. Its `index` says which of them it is.
+UNREGISTERED = "module"
 
 StageClass = TypeVar("StageClass", bound=type[Any])
 
@@ -54,7 +54,7 @@ def register(name: str, cls: StageClass) -> StageClass:
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
         raise UserError(f"A stage's name is made of letters, digits, _ and -, as in two_d_pca; got {name!r}.")
-    if name in (*BY_FULL_NAME, *SECTIONS, OWN_MODULE):
+    if name in (*BY_FULL_NAME, *SECTIONS, UNREGISTERED):
         raise UserError(f"{name} already has a meaning in configs. Register yours under another, such as my_{name}.")
     if not (isinstance(cls, type) and (issubclass(cls, nn.Module) or is_estimator(cls))):
         raise UserError(
@@ -89,7 +89,7 @@ def stage_name(cls: type[Any]) -> str | None:
     return next((name for name in (*_registered, *_installed_names(cls.__name__)) if stage_class(name) is cls), None)
 
 
-def own_names() -> list[str]:
+def users_names() -> list[str]:
     """The names of all stages that are not built in."""
     return [name for name in {**_registered, **_entry_points()} if name not in BY_FULL_NAME]
 
@@ -121,7 +121,8 @@ def load_file(file: str | Path) -> None:
 
 
 def _entry_points(may_be_stale: bool = False) -> dict[str, metadata.EntryPoint]:
-    # Python puts the current folder on its path unasked, and what lies there is not installed.
+    # `python -m` puts the current folder on the import path. A package that only lies there was never installed, so it
+    # is skipped.
     is_run_as_module = getattr(sys.modules["__main__"], "__package__", None) == "torchface" and not sys.flags.safe_path
     if not may_be_stale:
         _entry_points_in.cache_clear()

@@ -23,11 +23,23 @@ from torchface.settings import Count, Section, Share, Whole
 
 
 class ReportSettings(Section):
+    """The `report` section of a config: what the report, the figures and TensorBoard show.
+
+    Parameters
+    ----------
+    faces : bool, default True
+        Whether to show faces. Set it to False for a report on a set that may not be passed on.
+    false_accept_rates : list of float, default [0.001, 0.01, 0.1]
+        The false-accept rates (FAR) at which to report the true-accept rate (TAR) of verification.
+    """
+
     faces: bool = True
-    false_accept_rates: list[Share] = Field([0.001, 0.01, 0.1], max_length=20)  # at which to give the TAR
+    false_accept_rates: list[Share] = Field([0.001, 0.01, 0.1], max_length=20)
 
 
 class Config(Section):
+    """A whole config. Each section's class describes its settings, and docs/config.md describes the rest."""
+
     data: DataSettings = Field(default_factory=DataSettings)
     image: ImageSettings = Field(default_factory=ImageSettings)
     split: SplitSettings | None = None
@@ -62,7 +74,7 @@ class Config(Section):
         is_stages_only = all(map(is_stage_key, cell))
         if not is_stages_only:
             values = self.model_dump(exclude={"grid"}, exclude_defaults=True) | values
-        # Whole sections first, so that a single setting applies to what they bring.
+        # Whole sections are set first, so that a single setting then applies to the new section.
         for key in sorted(cell, key=lambda key: "." in key):
             assign(values, key, copy.deepcopy(cell[key]))
         config = self.model_copy(update=values | {"grid": {}}) if is_stages_only else Config(**values)

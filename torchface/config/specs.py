@@ -6,7 +6,7 @@ from typing import Any, Literal
 from torch import nn
 
 from torchface.config import plugins
-from torchface.config.plugins import OWN_MODULE
+from torchface.config.plugins import UNREGISTERED
 from torchface.config.registry import CLASSIFIERS, FEATURES, STAGES
 from torchface.errors import UserError, suggest
 from torchface.stages.chain import Branches
@@ -27,8 +27,8 @@ def normalise(spec: Any, place: Place, where: str) -> Spec:
         raise UserError(f"{where}: {not_a_stage(kind, settings, place)}")
     if not _belongs(stage, place):
         other = "classifier" if place == "features" else "features"
-        is_own_classifier = kind not in STAGES and place == "classifier"
-        hint = " A classifier of your own subclasses torchface.Classifier." if is_own_classifier else ""
+        is_users_classifier = kind not in STAGES and place == "classifier"
+        hint = " A classifier of your own subclasses torchface.Classifier." if is_users_classifier else ""
         raise UserError(f"{where}: {kind} belongs under {other}.{hint}")
     settings = {} if settings is None else settings
     if not isinstance(settings, dict):
@@ -47,14 +47,14 @@ def _belongs(cls: type[Any], place: Place) -> bool:
 
 def not_a_stage(kind: Any, settings: Any, place: Place) -> str:
     """Why a config cannot make a stage of this name, and what to do about it."""
-    if kind == OWN_MODULE:
+    if kind == UNREGISTERED:
         cls = settings.get("type", "MyStage") if isinstance(settings, dict) else "MyStage"
         return (
             f"{kind} marks where a {cls} of your own stood, which was not registered, so a config cannot make it. "
             f'Call torchface.register("my_stage", {cls}) in a file, give that with --plugin FILE.py, '
             "and write my_stage with its settings here."
         )
-    known = [*(FEATURES if place == "features" else CLASSIFIERS), *plugins.own_names()]
+    known = [*(FEATURES if place == "features" else CLASSIFIERS), *plugins.users_names()]
     return f"{kind} is not a stage. {suggest(kind, known)} If it is your own, {plugins.how_to_supply(kind)}"
 
 

@@ -16,7 +16,7 @@ _ESCAPE = re.compile(r'\\(["\\/]|u[0-9a-fA-F]{4}|x[0-9A-F]{2}|U[0-9A-F]{8})')
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML 1.2's scalars: 1e-3 is a number, and neither `no` nor 010 is read as something else."""
+    """Reads plain values as YAML 1.2 does. So 1e-3 is a number, while `no` and 010 stay text."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
@@ -26,7 +26,7 @@ class _Loader(yaml.SafeLoader):
         super().fetch_more_tokens()
 
     def scan_flow_scalar(self, style: str) -> Any:
-        """Takes "C:\\new\\faces" for the Windows path that it is."""
+        """Reads a quoted Windows path as it was typed. YAML would take its backslashes for escapes."""
         length = 1
         while self.peek(length) not in '"\0\r\n':
             length += 1

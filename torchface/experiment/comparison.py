@@ -1,4 +1,4 @@
-"""Methods by protocols, as in a paper's results section."""
+"""Testing several methods on several protocols, as for the results table of a paper."""
 
 import re
 import time
@@ -27,7 +27,7 @@ from torchface.ops.devices import resolve_device
 from torchface.progress import track
 from torchface.recognizer.model import Recognizer
 
-# The folders of an absolute path. Results are made to be passed on.
+# This matches the folders of an absolute path. They are cut from error messages, because results get shared.
 _FOLDERS = re.compile(r"(?<![\w.:/\\])(?:[A-Za-z]:)?[/\\](?=\S)(?:[^/\\\n'\",:]+[/\\])+")
 
 
@@ -66,7 +66,8 @@ def compare(
     config, given = _described(config)
     comparison, device = Comparison(load_comparison(config, overrides)), resolve_device(device)
     groups = _column_groups(comparison.config)
-    # All are listed and split first, so that a mistake in the last does not come after hours of work.
+    # Every protocol is listed and split first, so that a mistake in the last one does not show up only after hours of
+    # work.
     plans: dict[str, Plan] = {}
     for name, headings in groups.items():
         with collecting_notes() as noted:
@@ -97,7 +98,7 @@ def compare(
 
 
 def _described(config: str | Path | Mapping[str, Any]) -> tuple[Any, dict[str, building.Given]]:
-    """The config with sections in place of each Recognizer, and by method the user's stages that those refer to."""
+    """Replaces each Recognizer in the config by sections that describe it. It also gives each method's user stages."""
     if not isinstance(config, Mapping) or not isinstance(config.get("methods"), Mapping):
         return config, {}
     methods, given = dict(config["methods"]), {}
@@ -109,7 +110,7 @@ def _described(config: str | Path | Mapping[str, Any]) -> tuple[Any, dict[str, b
 
 
 def _column_groups(config: ComparisonConfig) -> dict[str, list[str]]:
-    """The headings of columns that have the same images and splits, under a name for messages."""
+    """Groups the columns that have the same images and splits. Each group has a name for use in messages."""
     groups: dict[str, list[str]] = {}
     for heading, column in config.columns.items():
         name = column.protocol
@@ -138,7 +139,7 @@ def _same_images(protocol: Protocol, others: Iterable[Protocol]) -> Protocol:
 def _measured_together(
     protocol: Protocol, configs: list[Config], given: building.Given | None
 ) -> tuple[list[Cell], Notes]:
-    """A cell for each of one method's configs, which differ in a number of components at most."""
+    """Measures a cell for each of one method's configs. They may differ only in their number of components."""
     if all(config.chain == configs[0].chain for config in configs):
         cell, noted = _measured(protocol, configs[0], given)
         return [replace(cell, seconds=cell.seconds / len(configs)) for _ in configs], noted

@@ -23,7 +23,7 @@ class Cell:
     """One method on one protocol. Rates run from 0 to 1."""
 
     split_accuracies: np.ndarray = field(default_factory=lambda: np.empty(0))
-    reason: str | None = None  # why there are none
+    reason: str | None = None  # why the method could not be tested, if so
     seconds: float = 0  # to fit and test on all splits, without reading the images
     cumulative_match: np.ndarray = field(default_factory=lambda: np.empty(0))  # at ranks 1 to 20; pairs have none
     cumulative_match_spread: np.ndarray | None = None  # its standard deviation over the splits
@@ -96,57 +96,62 @@ class Comparison:
         return list(self.config.protocols)
 
     def caption(self, best: str, tied: str) -> str:
-        """`best` and `tied` say how those cells are marked."""
-        counts = set(self.split_counts.values())
-        of_pairs = [name for name, protocol in self.config.protocols.items() if protocol.split and protocol.split.pairs]
-        what = (
-            f"Rank-1 accuracy (%), or for {some(of_pairs)} that of judging pairs" if of_pairs else "Rank-1 accuracy (%)"
-        )
-        what = "Accuracy (%) in judging pairs" if len(of_pairs) == len(self.protocols) else what
-        config, tests = self.config, []
-        if max(counts) > 1:
-            what += f": mean ± standard deviation over {max(counts) if len(counts) == 1 else 'the'} splits"
-            tests.append(T_TESTS.get(config.significance, ""))
-        if 1 in counts:
-            tests.append("McNemar's exact test" + " on a single split" * len(tests))
-        if config.sweep:
-            what += f". The columns are values of {config.sweep.axis}" + f" on {self.protocols[0]}" * (
-                len(config.protocols) == 1
+        """The table's caption. `best` and `tied` name the marks on those cells, such as "Bold" and "Underlined"."""
+        counts, significance = set(self.split_counts.values()), self.config.significance
+        sentences = [self._measure()]
+        if sweep := self.config.sweep:
+            where = f" on {self.protocols[0]}" if len(self.protocols) == 1 else ""
+            sentences.append(f"The columns are values of {sweep.axis}{where}")
+        sentences.append(f"{best}: the best in its column")
+        if significance != "none":
+            tests = [T_TESTS[significance]] if max(counts) > 1 else []
+            if 1 in counts:
+                tests.append("McNemar's exact test on a single split" if tests else "McNemar's exact test")
+            sign_test = ", and not behind on every split" if max(counts) >= MIN_SPLITS_FOR_SIGN_TEST else ""
+            sentences.append(
+                f"{tied}: not significantly worse, by {' or '.join(tests)} "
+                f"(two-sided, at {SIGNIFICANCE:.0%}, with Holm's adjustment){sign_test}"
             )
-        if config.significance == "none":
-            return f"{what}. {best}: the best in its column."
-        return (
-            f"{what}. {best}: the best in its column. {tied}: not significantly worse, by {' or '.join(tests)} "
-            f"(two-sided, at {SIGNIFICANCE:.0%}, with Holm's adjustment)"
-            + ", and not behind on every split" * (max(counts) >= MIN_SPLITS_FOR_SIGN_TEST)
-            + "."
-        )
+        return ". ".join(sentences) + "."
+
+    def _measure(self) -> str:
+        """Says what the numbers in the table are."""
+        of_pairs = [name for name, protocol in self.config.protocols.items() if protocol.split and protocol.split.pairs]
+        if len(of_pairs) == len(self.protocols):
+            measure = "Accuracy (%) in judging pairs"
+        elif of_pairs:
+            measure = f"Rank-1 accuracy (%), or for {some(of_pairs)} that of judging pairs"
+        else:
+            measure = "Rank-1 accuracy (%)"
+        counts = set(self.split_counts.values())
+        if max(counts) == 1:
+            return measure
+        return f"{measure}: mean ± standard deviation over {max(counts) if len(counts) == 1 else 'the'} splits"
 
     def headline(self) -> str:
-        """Who won: the method that is best in the most columns, and the splits on which it beat all the others."""
+        """Says which method is best in the most columns, and on how many splits it beat all the others."""
         wins = {method: sum(self[method, name].is_best for name in self.columns) for method in self.methods}
         if not (most := max(wins.values())):
             return "No method could be tested."
         if len(wins) == 1:
             return f"{self.methods[0]} is the only method."
-        sentences = []
-        for winner in (method for method, count in wins.items() if count == most):
-            ahead = 0
-            for name in self.columns:
-                rates = {method: self[method, name].split_accuracies for method in self.methods}
-                if len(winners_rates := rates.pop(winner)):
-                    ahead += int(
-                        (
-                            winners_rates
-                            > np.max([np.full_like(winners_rates, -1), *filter(len, rates.values())], axis=0)
-                        ).sum()
-                    )
-            where = f" in {most} of {len(self.columns)} columns" if len(self.columns) > 1 else ""
-            splits = counted(sum(self.split_counts.values()), "split")
-            sentences.append(
-                f"{winner} has the best accuracy{where}, and is ahead of every other method on {ahead} of {splits}."
-            )
-        return " ".join(sentences)
+        where = f" in {most} of {len(self.columns)} columns" if len(self.columns) > 1 else ""
+        splits = counted(sum(self.split_counts.values()), "split")
+        return " ".join(
+            f"{method} has the best accuracy{where}, and is ahead of every other method on "
+            f"{self._splits_won(method)} of {splits}."
+            for method in self.methods
+            if wins[method] == most
+        )
+
+    def _splits_won(self, method: str) -> int:
+        """On how many splits, in all the columns, this method has a higher rate than every other that was tested."""
+        won = 0
+        for name in self.columns:
+            rates = {other: cell.split_accuracies for other in self.methods if not (cell := self[other, name]).reason}
+            if (ours := rates.pop(method, None)) is not None:
+                won += int((ours > np.reshape(list(rates.values()), (-1, len(ours)))).all(0).sum())
+        return won
 
     def blank_reasons(self) -> list[str]:
         return [f"{method} on {name}: {cell.reason}" for (method, name), cell in self.cells.items() if cell.reason]

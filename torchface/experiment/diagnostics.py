@@ -54,7 +54,10 @@ def diagnose(
     tree: StageTree | None = None,
     specs: Sequence[Spec] = (),
 ) -> Diagnostics:
-    """With the grid's `tree` and the `specs` of the model's features, a stage can show its alternatives there."""
+    """Collects what the figures show of a model.
+
+    Given the grid's `tree` and the `specs` of the model's features, a stage can also show its variants on the grid.
+    """
     if not len(probes):
         return Diagnostics()
     probes = probes.thinned(MAX_POINTS)

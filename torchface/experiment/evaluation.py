@@ -14,13 +14,13 @@ from torchface.config.schema import Config
 from torchface.data.images.distortion import Distortion
 from torchface.data.sets.dataset import FaceDataset
 from torchface.data.sets.loaded import LoadedSet
-from torchface.data.sets.names import respeller
 from torchface.data.sets.settings import DEMO, DataSettings, typed_path
 from torchface.errors import UserError, counted, some
 from torchface.experiment import notes
 from torchface.experiment.diagnostics import diagnose
 from torchface.experiment.probes_shown import shown_probes
 from torchface.experiment.result import Result
+from torchface.filenames import respeller
 from torchface.metrics.predictions import Predictions, predict
 from torchface.recognizer.model import Recognizer
 from torchface.recognizer.provenance import STRANGER
@@ -63,7 +63,7 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
     targets = np.array([index_of[label] for label in labels])[faces.targets]
     learned = np.flatnonzero(np.isin(faces.hashes, model.provenance.trained[:, 0]) & faces.has_face)
     if data is None:
-        test, strangers = _own_test_set(model, faces, targets)
+        test, strangers = _runs_test_set(model, faces, targets)
         used, faces.damage = np.union1d(test, strangers), {}
     else:
         faces.refuse_damage()
@@ -112,9 +112,9 @@ def _evaluation_config(model: Recognizer, data: str | Path | None, overrides: Ma
     if data is not None:
         given = DataSettings(path=data, classes="people" if model.people else "groups").absolute()
         # How the run's own files are laid out says nothing about other files.
-        is_own = source.get("data", {}).get("path") == given.path
+        is_runs_data = source.get("data", {}).get("path") == given.path
         return load_config(
-            {"data": source["data"] if is_own else dict(given), "report": source.get("report")}, overrides
+            {"data": source["data"] if is_runs_data else dict(given), "report": source.get("report")}, overrides
         )
     if not len(model.provenance.tested):
         raise UserError("This model was trained on all of its data, so it has no test set of its own. Give --data.")
@@ -127,7 +127,7 @@ def _evaluation_config(model: Recognizer, data: str | Path | None, overrides: Ma
     return config
 
 
-def _own_test_set(model: Recognizer, faces: LoadedSet, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _runs_test_set(model: Recognizer, faces: LoadedSet, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The indices of the run's test images, and those of its strangers' images."""
     present, hashes = defaultdict(list), faces.hashes.tolist()
     for index in faces.readable.tolist():

@@ -1,4 +1,4 @@
-"""A grid of any number of axes, laid flat: its last axis across, and all the others down."""
+"""A grid as a two-dimensional table. Its last axis gives the columns, and all its other axes give the rows."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -69,8 +69,8 @@ class GridTable:
         return bool(np.isfinite(self.spreads).any())
 
     def caption(self, mark: str) -> str:
-        """`mark` says how the saved model's cell is shown."""
-        sentences = ["Per cent right on the test set."]
+        """The table's caption. `mark` says how the saved model's cell is shown."""
+        sentences = ["Each cell is the recognition rate on the test set, in per cent."]
         if cells := np.argwhere(self.highest).tolist():
             sentences.append(f"The highest is {self.cell_text(*cells[0])}, at {some(map(self._settings, cells), 1)}.")
         saved = "The saved model's settings are not on the grid"

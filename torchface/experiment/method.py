@@ -48,7 +48,7 @@ class Method:
         self._originals: dict[str, Stage] = {}
 
     def of_cell(self, cell: Config) -> "Method":
-        """One cell on its own. It shares the stages that learn nothing, and so their outputs."""
+        """The Method for a single cell. It shares this one's stages that learn nothing, and so their stored outputs."""
         method = copy.copy(self)
         method.config, method.cells = cell.model_copy(update={"reject": None, "choose_on_folds": None}), []
         return method
@@ -74,7 +74,7 @@ class Method:
         clamp_to_data: bool,
         calibrated: bool,
     ) -> Fitted:
-        """Given any `background` images, the features learn from those, and not from the gallery."""
+        """Fits a model to the gallery. If there are `background` images, the features learn from those instead."""
         protocol = self.protocol
         others = self.gallery(background) if background is not None and len(background) else None
         config, features, classifier = self.unfitted(*(others or (gallery, faces)), clamp_to_data)
@@ -90,7 +90,7 @@ class Method:
         return Fitted(model, config, gallery, faces)
 
     def fit_stacked(self, splits: Sequence[Split]) -> list[Fitted]:
-        """Uncalibrated models whose networks train as one stack, which shares the cost of each step."""
+        """Fits a model without a threshold for each split. Their networks train together, which is faster."""
         models, inputs = [], []
         for split in splits:
             gallery, faces = self.gallery(split.train)
@@ -118,7 +118,7 @@ class Method:
         return cast(Classifier, self._stage(config.classifier, True, clamp_to_data))
 
     def _stage(self, spec: specs.Spec, is_classifier: bool, clamp_to_data: bool) -> Stage:
-        """Stages that learn nothing are made once, and then remember their outputs from one split to the next."""
+        """An unfitted stage for a spec. One that learns nothing is shared, so that its outputs are computed once."""
         if (key := repr((spec, is_classifier))) not in self._originals:
             self._originals[key] = building.build(spec, self.config.seed, self.given, is_classifier)
         return executor.unfitted(self._originals[key], clamp_to_data).to(self.protocol.device)

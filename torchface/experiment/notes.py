@@ -1,4 +1,4 @@
-"""All that a run left out, or that could mislead."""
+"""The notes that tell the user what a run left out, and what could make its result misleading."""
 
 import re
 from collections import Counter
@@ -37,7 +37,7 @@ def file_notes(faces: LoadedSet, used: np.ndarray) -> Notes:
 def protocol_notes(protocol: Protocol) -> Notes:
     notes, samples, targets = {}, protocol.dataset.samples, protocol.faces.targets
     if twins := _on_both_sides(protocol):
-        notes["Identical images are on both sides of a split, which flatters the accuracy"] = twins
+        notes["Identical images are in both the training and the test set, which inflates the accuracy"] = twins
     absent = {label for split in protocol.splits for label in np.setdiff1d(targets[split.test], targets[split.train])}
     if absent and not protocol.of_pairs:
         names = [protocol.dataset.classes[label] for label in sorted(absent)]
@@ -70,10 +70,16 @@ def result_notes(result: Result) -> Notes:
 def _people_across_sides(protocol: Protocol) -> str:
     people = np.array([sample.person or "" for sample in protocol.dataset.samples])
     if not all(people):
-        return "File names do not tell the person, so someone may be on both sides of a split and flatter it"
+        return (
+            "The file names do not say who is shown, so someone may be in both the training and the test set, which "
+            "would inflate the accuracy"
+        )
     if any(len(np.intersect1d(people[split.train], people[split.test])) for split in protocol.splits):
-        return "This split has the same people on both sides, which flatters the accuracy. split.test_share does not"
-    return "File names tell the person, so each person is on one side of a split"
+        return (
+            "This split has the same people on both sides, which inflates the accuracy. Use split.test_share to keep "
+            "each person on one side"
+        )
+    return "The file names say who is shown, so each person is on one side of a split"
 
 
 def _on_both_sides(protocol: Protocol) -> list[str]:

@@ -17,10 +17,11 @@ from torchface.stages.classifier import Classifier
 
 
 def pair_sides(protocol: Protocol, split: Split, features_learn: bool) -> tuple[np.ndarray, Pairs]:
-    """The images for the features to learn from, and the pairs that choose the threshold.
+    """Chooses the images for the features to learn from, and the pairs on which to choose the threshold.
 
-    Features score the people whom they learnt from far too well. So the next third of the other folds is kept from
-    them too and chooses alone, unless that leaves fewer than two people to learn from.
+    Features score the people whom they learned from far too well, so those people's pairs would give a wrong threshold.
+    The next third of the other folds is therefore kept out of the training too, and chooses the threshold. If that
+    would leave fewer than two people to learn from, all the other folds choose it.
     """
     assert split.pairs and split.other_pairs
     others, targets, train = split.other_pairs, protocol.faces.targets, protocol.with_faces(split.train)
@@ -42,7 +43,7 @@ def pair_sides(protocol: Protocol, split: Split, features_learn: bool) -> tuple[
 def judge_pairs(
     protocol: Protocol, test: Pairs, tuning: Pairs, features: Chain, classifier: Classifier, distortion: Distortion
 ) -> PairDecisions:
-    """Only the test pairs are distorted."""
+    """Judges the `test` pairs with the threshold that does best on the `tuning` pairs, which are never distorted."""
 
     def scored(pairs: Pairs, distortion: Distortion | None = None) -> tuple[np.ndarray, np.ndarray]:
         images, places = np.unique(pairs.samples, return_inverse=True)

@@ -29,7 +29,10 @@ class Plan:
         self.wanted = np.unique(np.concatenate(sides)) if sides else np.arange(len(self.dataset))
 
     def faces(self, image: ImageSettings, device: torch.device) -> LoadedSet:
-        """The wanted images, read once for each setting. An open size is settled by the first training side."""
+        """Reads the images, once for each `image` setting.
+
+        If no size is set, the first split's training images give it.
+        """
         sized_on = self.splits[0].train if self.splits and len(self.splits[0].train) else self.wanted
         preprocessor = self.dataset.sized(Preprocessor(image).to(device), sized_on.tolist())
         if (key := (repr(preprocessor.settings), self.wanted.tobytes())) not in self._read:

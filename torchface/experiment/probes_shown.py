@@ -25,6 +25,11 @@ class ShownProbe(NamedTuple):
     split: int
 
 
+def even_sample(count: int, limit: int) -> np.ndarray:
+    """The indices of at most `limit` out of `count` items, evenly spaced from the first item to the last."""
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(int)
+
+
 def shown_probes(
     known: Predictions | None,
     strangers: Predictions | None,
@@ -42,7 +47,7 @@ def shown_probes(
         return collect(faces.thinned(MAX_COMPARED).x).cpu() if faces else None
 
     def shown(probes: Predictions, limit: int) -> list[ShownProbe]:
-        probes = probes[np.linspace(0, len(probes) - 1, min(len(probes), limit)).round().astype(int)]
+        probes = probes[even_sample(len(probes), limit)]
         samples, places = np.unique(probes.sample, return_inverse=True)
         faces, listed = collect(tested_faces(samples).x).cpu()[places], []
         columns = probes.truth, probes.predicted, probes.sample, probes.split

@@ -37,7 +37,8 @@ class Protocol:
         self.used = np.intersect1d(wanted, self.faces.readable)
         self.splits = [self._usable(split) for split in declared] or self._estimate_folds()
         self.is_estimate = not declared
-        # With one split, its model is the one saved. Otherwise the splits only measure, and the model learns from all.
+        # With one split, the model that is tested is also the one that is saved. With several, the splits only measure
+        # the accuracy, and the saved model learns from all the images.
         self.is_single = len(declared) == 1
         self.of_pairs = bool(config.split and config.split.pairs)
         # A fold has fewer images than the settings were chosen for, so it lowers counts such as `components`.
@@ -55,7 +56,7 @@ class Protocol:
             needed = [*map(self.with_faces, learnt_from), split.test]
         if not all(map(len, needed)):
             raise UserError(
-                "A side of the split has no usable images. `torchface check` lists what is wrong with them."
+                "The training or the test set has no usable images. `torchface check` lists what is wrong with them."
             )
         if split.pairs:
             return split
@@ -104,7 +105,7 @@ class Protocol:
         """
         distortion = distortion or Distortion()
         whole = self.faces.all_in(self.used)
-        if self.is_single:  # its sides share no image, and only the training side needs copies
+        if self.is_single:  # a single split's sides share no image, so each side is kept as a set of its own
             (split,) = self.splits
             sides = (self.faces.all_in(side) for side in split.sides)
             whole = next((side for side in sides if np.isin(indices, side).all()), whole)

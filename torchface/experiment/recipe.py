@@ -8,16 +8,16 @@ from PIL import Image
 
 from torchface.data.images.decoding import DamagedImageError, as_image, decode
 from torchface.data.images.loading import DetectionStatus
-from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spread
+from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spaced_indices
 from torchface.data.sets.dataset import FaceDataset
 from torchface.detection.cascade import Cascade
 from torchface.errors import MissingExtraError, UserError
 from torchface.ops.threads import in_threads
 
 SAMPLE = 24
-# The detector cannot tell how a picture narrower than this is framed, and it holds no scene.
+# A picture that is narrower than this is too small for the detector, and too small to show a scene.
 MIN_SIDE = 64
-# Face sets come in sizes up to this, and need no detector where there is none.
+# Research face sets come in sizes up to this. If no detector is installed, such pictures are taken for cropped faces.
 MAX_THUMBNAIL_SIDE = 128
 # A larger picture is never taken for a cropped face, even if no face is found in it. An error is better than a model
 # that learns backgrounds.
@@ -44,7 +44,7 @@ def kind_of_pictures(dataset: FaceDataset) -> Literal["photos", "colour crops", 
         except DamagedImageError:
             return None
 
-    found = list(filter(None, in_threads(framing, spread(len(dataset), SAMPLE))))
+    found = list(filter(None, in_threads(framing, spaced_indices(len(dataset), SAMPLE))))
     votes = Counter(kind for kind, _ in found)
     if 4 * votes["scene"] > votes.total() or 2 * votes["crop"] < votes.total():
         return "photos"
@@ -54,7 +54,7 @@ def kind_of_pictures(dataset: FaceDataset) -> Literal["photos", "colour crops", 
 def finds_faces(dataset: FaceDataset) -> bool:
     """Whether the pretrained detector finds a face in nearly all of a sample of the pictures."""
     preprocessor = Preprocessor(ImageSettings(detect="yunet", color=True)).sized_for(())
-    status = dataset.read(spread(len(dataset), SAMPLE), preprocessor).status
+    status = dataset.read(spaced_indices(len(dataset), SAMPLE), preprocessor).status
     return bool((status < DetectionStatus.NONE).sum() >= FOUND_SHARE * (status != DetectionStatus.DAMAGED).sum())
 
 

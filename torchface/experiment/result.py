@@ -32,7 +32,7 @@ class Grid:
     axes: dict[str, list[Any]]  # each setting's values
     split_accuracies: list[np.ndarray]  # for each cell, with the last axis changing fastest: its rate on each split
     marked: tuple[int, ...] | None  # the saved model's cell, if it is on the grid
-    conventions: list[str]  # rules that other programs may not share
+    conventions: list[str]  # rules, such as how ties are broken, in which other programs may differ
 
     @property
     def accuracy(self) -> np.ndarray:
@@ -61,10 +61,11 @@ class Result:
     is_demo: bool
     classes: list[str]
     samples: list[Sample]  # what `predictions` index
-    # People, or classes, and images: how many were used, of how many found.
+    # How many people and images were used, and how many were found.
     counts: dict[str, int]
     predictions: Predictions | None = None  # for the known people's test images
-    pairs: list[PairDecisions] = field(default_factory=list)  # by fold, in their place, with `split.pairs`
+    # With `split.pairs`, each fold's decisions take the place of `predictions`.
+    pairs: list[PairDecisions] = field(default_factory=list)
     verification: Verification = field(default_factory=Verification)  # false if there are no scores of both kinds
     false_accept_rates: list[float] = field(default_factory=list)  # at which to report the true-accept rate
     image_counts: dict[str, int] = field(default_factory=dict)  # of each class that was used
@@ -79,7 +80,7 @@ class Result:
 
     @classmethod
     def blank(cls, model: Recognizer, config: Config, dataset: FaceDataset, used: np.ndarray) -> "Result":
-        """With the settings and the counts of the samples `used`, and no scores yet."""
+        """A result that has the settings and the counts of the `used` samples, but no scores yet."""
         found, is_demo = dataset.source.samples, config.data.path == DEMO
         counts = {
             "people": len({owner(dataset.samples[index]) for index in used}),

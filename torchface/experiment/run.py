@@ -28,7 +28,7 @@ from torchface.ops.devices import resolve_device
 from torchface.ops.precision import full_precision
 from torchface.progress import track
 from torchface.recognizer.model import Recognizer
-from torchface.recognizer.provenance import STRANGER, UNTRAINED, listed
+from torchface.recognizer.provenance import STRANGER, UNTRAINED, image_records
 from torchface.stages.feature_set import FeatureSet
 
 # Sections that can vary on one Protocol. Any other change needs the data read or split again.
@@ -124,7 +124,7 @@ def _setup(config: Config) -> str:
 
 
 def _record_test_set(protocol: Protocol, saved: Fitted) -> None:
-    """Lets `evaluate` find the same images again."""
+    """Stores in the model which images it was tested on, so that `evaluate` can find them again."""
     config, provenance = protocol.config, saved.model.provenance
     data = config.data.absolute().model_dump(exclude=set(SELECTORS))
     provenance.test_source = {"data": data} | config.model_dump(include={"distort", "report", "seed"})
@@ -136,7 +136,7 @@ def _record_test_set(protocol: Protocol, saved: Fitted) -> None:
             np.r_[split.test, split.strangers].astype(int),
             np.r_[columns, [STRANGER] * len(split.strangers)],
         )
-        provenance.tested = listed(protocol.faces.hashes[images], torch.from_numpy(columns).long())
+        provenance.tested = image_records(protocol.faces.hashes[images], torch.from_numpy(columns).long())
 
 
 def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records) -> Result:
@@ -158,7 +158,8 @@ def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records)
         result.strangers = Predictions.join(records.strangers)
     borrows_threshold = not protocol.is_single and not any(split.needs_threshold for split in protocol.splits)
     if result.predictions and borrows_threshold:
-        # What `identify` will name is up to the saved model's threshold, so the splits need none of their own.
+        # It is the saved model's threshold that decides what `identify` names, so the splits' models need none of their
+        # own.
         result.predictions = result.predictions.judged_by(saved.model)
 
     shown = records.first or saved
@@ -194,7 +195,8 @@ def _grid(
         by_split[index] = rates
     marked = _saved_cell({index: cells[index] for index in here}, saved, protocol.is_single)
     if marked is not None and not config.choose_on_folds:
-        # In a stack, a network's sums round differently. The marked cell is to be the saved model's very rate.
+        # Networks that train together round their sums a little differently. The marked cell must show exactly the
+        # saved model's rate.
         by_split[marked] = records.rates
 
     elsewhere = defaultdict(list)
@@ -220,9 +222,10 @@ def _grid(
 
 
 def _run_elsewhere(protocol: Protocol, cells: list[Config], given: building.Given) -> Records:
-    """For cells that all have the same data, image, split and seed, which are not those of `protocol`."""
+    """Runs cells that share their data, image settings, split and seed with each other, but not with `protocol`."""
     first = cells[0]
-    # Plans keep all that they share, so images of another size are read apart, and then let go.
+    # A plan keeps every image that it has read. Images of another size get a separate plan, so that their memory is
+    # freed afterwards.
     plan = Plan(first, [protocol.plan] if first.image == protocol.config.image else [])
     other = Protocol(first, protocol.device, plan)
     if not other.splits:

@@ -1,4 +1,4 @@
-"""From a method and a protocol to score records, which every rate, curve, grid and report then reads."""
+"""Fitting and testing a method on each split. Every rate, curve, grid and report is made from these records."""
 
 import math
 from dataclasses import dataclass, field
@@ -26,7 +26,8 @@ class Records:
 
     known: list[Predictions] = field(default_factory=list)
     strangers: list[Predictions] = field(default_factory=list)
-    pairs: list[PairDecisions] = field(default_factory=list)  # in place of those two, with `split.pairs`
+    # With `split.pairs`, these take the place of the two lists above.
+    pairs: list[PairDecisions] = field(default_factory=list)
     verification: Verification = field(default_factory=Verification)
     cell_rates: list[np.ndarray] = field(default_factory=list)  # by split, each cell's rank-1 rate
     first: Fitted | None = None
@@ -52,7 +53,7 @@ class Runner:
         self._ahead: dict[int, Fitted] = {}  # by split: models that were fitted along with an earlier one
 
     def test(self) -> Records:
-        """The method's ranks and scores on every split. Its cells only serve `choose_on_folds`."""
+        """Tests the method on every split. Any cells of its grid are used only by `choose_on_folds`."""
         records = Records()
         with collecting_notes() as records.notes:
             for number in track(range(len(self.protocol.splits)), "Splits"):
@@ -60,10 +61,13 @@ class Runner:
         return records
 
     def run(self, saved: Fitted | None = None, cells_only: bool = False) -> Records:
-        """`test`, with each cell's rates too. `saved` is the model of a single split, if it is fitted already."""
+        """Does what `test` does, and also measures each cell.
+
+        `saved` is a single split's model, if it is already fitted.
+        """
         protocol, records = self.protocol, Records()
         for number, split in enumerate(track(protocol.splits, "Splits")):
-            with collecting_notes():  # those of the saved model are enough
+            with collecting_notes():  # the splits' notes are dropped, as the saved model has given the same ones
                 fitted = None if cells_only else self._test(number, records, saved if protocol.is_single else None)
                 if not self.cells:
                     continue
@@ -122,7 +126,7 @@ class Runner:
         return judge_pairs(self.protocol, split.pairs, tuning, features, classifier, self.config.distort)
 
     def _rates_one_by_one(self, number: int, records: Records) -> np.ndarray:
-        """For splits on which the stages do not all learn from one set, as those of a StageTree do."""
+        """Measures each cell separately. That is needed where the stages do not all learn from the same images."""
         rates = np.full(len(self.cells), np.nan)
         for index, cell in enumerate(self.cells):
             runner = Runner(self.method.of_cell(cell))

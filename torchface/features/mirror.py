@@ -41,7 +41,9 @@ class Mirror(Augmentation):
 
     def augment(self, data: FeatureSet) -> FeatureSet:
         if data.whole_count > self.up_to:
-            notify(f"No mirrored copies were made, as there are over {self.up_to:,} images. mirror.up_to changes that")
+            notify(
+                f"No mirrored copies were made, as there are over {self.up_to:,} images. Raise mirror.up_to to get them"
+            )
             return data
         return data.with_copies(self, lambda x: map_batches(self._mirrored, x), self.weight)
 

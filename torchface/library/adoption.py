@@ -29,7 +29,10 @@ SAME_CROP = 0.8
 
 
 def is_from_old_version(library: Path) -> bool:
-    """For a folder without an index. It may also have lost its index, but then its crops name their own faces."""
+    """Whether version 0.2 wrote this folder, which has no index.
+
+    A newer library may have lost its index too, but the file names of its crops then hold their faces' numbers.
+    """
     names = (name for in_folder in list_files(library).values() for name in in_folder)
     return (library / FACES_CSV).exists() and not any(map(CROP_NUMBER.search, names))
 
@@ -56,7 +59,10 @@ def note_old_crops(index: Index) -> None:
 
 
 def adopt_old_crops(index: Index) -> None:
-    """Records each old crop whose photo is now known as it was written. What the user did since then reads as edits."""
+    """Enters each old crop whose photo has now been read into the index, in the group where version 0.2 put it.
+
+    If the user has since moved the crop or renamed its folder, that is then read like any other edit.
+    """
     if not (rows := index.execute("SELECT * FROM old_crops").fetchall()):
         return
     sorting, library, by_name, old_crops = index.load(), index.folder, defaultdict(list), defaultdict(list)
@@ -77,7 +83,7 @@ def adopt_old_crops(index: Index) -> None:
             unmatched += [file] * bool(old_crops[token])
             continue
         name, face = crop_name(sighting.path, sighting.face), sorting.faces[sighting.face]
-        # Where the user has sorted the face since it was read, that is the later word.
+        # If the user has sorted the new crop of this face, that decision is the more recent one, and stands.
         if sighting.face not in adopted and face.status == Status.AUTOMATIC:
             if face.crop and new_crops[sighting].exists():
                 os.replace(new_crops[sighting], waiting_path(library, sighting.face))
@@ -101,9 +107,9 @@ def _parts(path: str) -> list[str]:
 
 
 def _same_face(file: str, old_crops: list[Path], new_crops: dict[Sighting, Path]) -> Sighting | None:
-    """Which of some faces, with their crops, is the old one. All are at its box, in a file of its name.
+    """Which of the new faces an old crop shows. All of them have its box, in a file with its photo's name.
 
-    The old path may be relative to any folder, and the photo may have moved, so the crops' pixels have the last word.
+    The old path may be relative to any folder, and the photo may have moved, so the crops' pixels decide.
     """
     old_parts = _parts(file)[::-1]
 

@@ -35,7 +35,7 @@ def correlation(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def quarters(miniatures: np.ndarray) -> list[float]:
-    """The brightness of each quarter of the photo. The index finds possible copies by these, without reading all."""
+    """The mean brightness of each quarter of the photo. The index looks up possible copies by these four numbers."""
     return miniatures[0].reshape(2, SIDE // 2, 2, SIDE // 2).mean((1, 3)).ravel().tolist()
 
 

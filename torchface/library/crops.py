@@ -22,7 +22,8 @@ from torchface.text import printable
 if TYPE_CHECKING:
     from PIL import Image
 
-# A crop is this many faces wide, so that a detector finds the face in it again, and at most this many pixels.
+# A crop is this many times as wide as its face, so that a detector can find the face in it again. Its side is at most
+# this many pixels.
 CROP_MARGIN, CROP_SIDE = 2.0, 320
 _COMMENT = re.compile(rb"torchface face ([0-9a-f]{12})")
 
@@ -33,7 +34,8 @@ class CropsFound:
 
     crops: dict[int, tuple[str, str | None]] = field(default_factory=dict)  # by face: its crop, and whose folder it is
     folders: dict[str, str] = field(default_factory=dict)  # by person
-    left_behind: list[str] = field(default_factory=list)  # where a crop was copied from, in place of being moved
+    # The originals of crops that the user copied instead of moving.
+    left_behind: list[str] = field(default_factory=list)
     ambiguous: set[int] = field(default_factory=set)  # faces that are in two new places
 
 
@@ -87,9 +89,9 @@ def arrange_crops(
     found: CropsFound,
     cut_again: Callable[[dict[int, list[Sighting]]], None] | None = None,
 ) -> None:
-    """Saves the sorting, and moves the crops to match it. The user's edits must have been saved before.
+    """Saves the sorting, and moves the crops to match it. The user's edits must already have been saved.
 
-    `cut_again` puts crops of some faces in waiting, from their photos.
+    For the faces that have no crop, `cut_again` cuts new ones from their photos and puts them in the waiting folder.
     """
     library, sightings, emptied = index.folder, defaultdict(list), set()
     (library / WAITING).mkdir(parents=True, exist_ok=True)

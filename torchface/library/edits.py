@@ -11,7 +11,7 @@ from torchface.library.index import Index
 from torchface.library.sorting import Face, Sorting, Status
 from torchface.outputs.library_layout import CROP_NUMBER, GUESS_MARK, OLD_CROP_NUMBER, PEOPLE, UNSORTED, is_unnamed
 
-# The person whom a renamed or merged one has become, and whether all of their crops went there.
+# For a person who was renamed or merged: who they are now, and whether all of their crops went to that person.
 Successor = tuple[str, bool] | None
 
 
@@ -32,7 +32,7 @@ def _raise(error: OSError) -> None:
 
 
 def read_edits(library: Path, sorting: Sorting) -> CropsFound:
-    """Brings `sorting` into line with the folders. No file is changed."""
+    """Updates `sorting` to match what is in the folders now. No file is changed."""
     waiting, listing = waiting_crops(library), list_files(library)
     places = _places(library, listing, sorting)
     found = _owners(places, sorting)
@@ -62,7 +62,8 @@ def read_edits(library: Path, sorting: Sorting) -> CropsFound:
         elif face.crop and number not in waiting and face.crop.partition("/")[0] in listing:
             if face.person is not None:
                 sorting.rejected[spelling_key(face.person)].add(number)
-            # A crop that is deleted from a person may be someone else. A lone one, or a whole folder, is not wanted.
+            # A crop that is deleted from a person's folder may show someone else, so its face is sorted again. Deleting
+            # a crop from `unsorted`, or a whole folder, means that the face is not wanted.
             moved[number] = Face(None, Status.AUTOMATIC if face.person in not_deleted else Status.DISMISSED)
         else:
             moved[number] = _without_crop(face, successors.get(face.person or ""))
@@ -83,7 +84,7 @@ def save_edits(index: Index) -> tuple[Sorting, CropsFound]:
 
 
 def _carry_rejections(sorting: Sorting, successors: dict[str, Successor]) -> None:
-    """A face that was taken from a person stays away from whoever that person has become, unless the user says so."""
+    """Keeps a face away from a person whom the user took it from, even after that person is renamed or merged."""
     # They are copied first, as two people may have swapped their names.
     rejected = {person: set(sorting.rejected.get(spelling_key(person), ())) for person in successors}
     for person, successor in successors.items():
@@ -112,7 +113,7 @@ def _places(library: Path, listing: dict[str, list[str]], sorting: Sorting) -> d
 
 
 def _owners(places: dict[int, list[str]], sorting: Sorting) -> CropsFound:
-    """Whose folder each face's crop is in."""
+    """Works out, for each face, where its crop is and whose folder that is."""
     found, folders = CropsFound(), {path.rpartition("/")[0] for paths in places.values() for path in paths}
     owners = _folder_owners(folders, sorting, found)
     for number, paths in places.items():
@@ -136,13 +137,13 @@ def _owners(places: dict[int, list[str]], sorting: Sorting) -> CropsFound:
 
 
 def _folder_owners(folders: set[str], sorting: Sorting, found: CropsFound) -> dict[str, str | None]:
-    """The person that each folder of crops stands for. Their own folders are added to `found`."""
+    """The person whom each folder of crops stands for. Each person's main folder is also recorded in `found`."""
     known = {spelling_key(folder.rpartition("/")[2]): (name, folder) for name, folder in sorting.folders.items()}
     spelled: dict[str, str] = {}
     owners: dict[str, str | None] = {}
     recorded = set(sorting.folders.values())
     for folder in sorted(folders, key=lambda folder: (folder not in recorded, folder)):
-        if not (persons_folder := _own_folder(folder, folders, known)):
+        if not (persons_folder := _naming_folder(folder, folders, known)):
             owners[folder] = None
             continue
         leaf = persons_folder.rpartition("/")[2]
@@ -154,7 +155,7 @@ def _folder_owners(folders: set[str], sorting: Sorting, found: CropsFound) -> di
     return owners
 
 
-def _own_folder(folder: str, with_crops: set[str], known: dict[str, tuple[str, str]]) -> str | None:
+def _naming_folder(folder: str, with_crops: set[str], known: dict[str, tuple[str, str]]) -> str | None:
     """Of this folder and those above it, the one that names the person. None where the faces are on their own.
 
     people/Ada/2019 and people/Ada/group_007 are Ada's, and so is people/Family/Ada.
@@ -183,12 +184,12 @@ def _successor(person: str, numbers: list[int], found: CropsFound) -> Successor:
 def _moved(
     number: int, face: Face, crop: str, person: str | None, successors: dict[str, Successor], sorting: Sorting
 ) -> Face:
-    """A face whose crop is somewhere else now, or has another name."""
+    """The new state of a face whose crop has been moved or renamed."""
     successor = successors.get(face.person or "")
     is_same_person = person == face.person or (successor is not None and person == successor[0])
     if not is_same_person and face.person is not None:
         sorting.rejected[spelling_key(face.person)].add(number)
-    # Renaming Ada to Ada King says nothing about the guesses among her faces. Nor does making a lost index anew.
+    # Renaming Ada to Ada King does not confirm the guesses among her faces, and neither does rebuilding a lost index.
     is_new_to_the_index = face == Face() and not sorting.is_rejected(number, person or "")
     if is_new_to_the_index and (person is None or is_unnamed(person)):
         return Face(person, Status.AUTOMATIC, crop)
@@ -198,7 +199,7 @@ def _moved(
 
 
 def _without_crop(face: Face, successor: Successor) -> Face:
-    """A face that has no crop in any folder for now, such as one whose photo has gone. It goes with its person."""
+    """The new state of a face that has no crop for now, as when its photo has gone. It stays with its person."""
     if not successor:
         return face._replace(crop=None)
     person, is_whole = successor

@@ -1,4 +1,4 @@
-"""Which files are a library's photos, and which of them are new, changed, gone, or on a drive that is away."""
+"""Listing a library's photos, and finding which are new, changed, deleted, or on a drive that is not connected."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ def candidate_files(roots: Sequence[Path], library: Path) -> dict[str, PhotoFile
         elif suffix(name) != "xmp" and not (path + os.sep).startswith(reserved):
             try:
                 status = os.stat(path)
-            except OSError:  # a link to nothing, as to a drive that is away
+            except OSError:  # a broken link, such as one to a drive that is not connected
                 continue
             files[path] = PhotoFile(path, typed, status.st_size, stamp_of(status))
     if videos:
@@ -65,7 +65,7 @@ def _below(roots: Sequence[Path]) -> Iterator[str]:
 
 
 def require_known_or_present(index: Index | None, roots: Sequence[Path]) -> None:
-    """A path that is missing is a mistake, unless the library has photos there. Then its drive is away."""
+    """Raises a UserError for a missing path, unless the library has photos there. Then its drive is not connected."""
     for root in (root for root in roots if not root.exists()):
         start = os.fsencode(root.resolve())
         below = start + os.fsencode(os.sep)
@@ -104,7 +104,7 @@ def record_file(index: Index, file: PhotoFile, digest: str | None) -> None:
 
 
 def drop_missing_files(index: Index, files: dict[str, PhotoFile], roots: Sequence[Path]) -> None:
-    """Drops the files that were moved or deleted, and keeps those on a drive that is away.
+    """Drops the files that were moved or deleted, and keeps those on a drive that is not connected.
 
     The two cannot always be told apart, so a face keeps its name in either case, for when its photo comes back.
     """
@@ -115,7 +115,7 @@ def drop_missing_files(index: Index, files: dict[str, PhotoFile], roots: Sequenc
 
     @cache
     def is_within_reach(folder: str) -> bool:
-        """A drive that is away leaves an empty folder, a link to nothing, or nothing at all."""
+        """Whether a folder's drive seems connected. If not, it leaves an empty folder, a broken link, or nothing."""
         if os.path.lexists(folder):
             with suppress(OSError), os.scandir(folder) as entries:
                 return any(entries)
@@ -126,7 +126,10 @@ def drop_missing_files(index: Index, files: dict[str, PhotoFile], roots: Sequenc
     gone = {path for path in missing if digests[path] in present or is_within_reach(os.path.dirname(path))}
     index.executemany("DELETE FROM files WHERE path = ?", ([os.fsencode(path)] for path in gone))
     if away := missing - gone:
-        sentence = f"{counted(len(away), 'photo')} cannot be reached, as on a drive that is away. Their names are kept"
+        sentence = (
+            f"{counted(len(away), 'photo')} cannot be reached, perhaps because a drive is not connected. "
+            "Their names are kept"
+        )
         notify(sentence, sorted(set(map(os.path.dirname, away))))
     if gone:
         index["needs_sorting"] = True

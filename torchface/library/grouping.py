@@ -14,10 +14,11 @@ from torchface.ops.products import class_means, inner
 from torchface.recognizer.pipeline import Pipeline
 from torchface.recognizer.second_opinion import confirming_threshold
 
-# The share of strangers' pairs that are close enough to merge. Two groups of one person are easier to put together by
-# hand than two people are to take apart, so it is far stricter than for `verify`.
+# Faces are merged at the score that this share of strangers' pairs reach. That is far stricter than for `verify`,
+# because joining two groups of one person by hand is easier than separating two people.
 FALSE_MERGE_RATE = 2e-5
-# Two faces in one photo are nearly always two people, so their sides of a group must match at this far lower rate.
+# Two faces in one photo are nearly always two people. A group that holds both is split in two, unless the halves match
+# at this far lower rate.
 SAME_PHOTO_RATE = 1e-11
 GROUPS_AT_ONCE = 1024
 
@@ -55,7 +56,7 @@ def squared_distance(score: float, metric: str) -> float:
 
 
 class GroupMeans(NamedTuple):
-    """All that it takes to know the mean squared distance between the faces of two groups."""
+    """The means of some groups of faces. The mean squared distance between two groups follows from them."""
 
     means: Tensor  # (groups, D)
     squares: Tensor  # (groups,): the mean squared length

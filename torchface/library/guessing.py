@@ -1,4 +1,4 @@
-"""Which named person a face is, at the usual rate for strangers."""
+"""Guessing which named person a face shows, with the usual threshold for strangers."""
 
 import math
 from collections import Counter
@@ -28,7 +28,7 @@ MAX_FACES_A_PERSON = 500
 class Guess(NamedTuple):
     name: str
     score: float
-    is_sure: bool  # enough to be given to a second face in one photo
+    is_sure: bool  # whether the score is high enough even for a second face with this name in one photo
 
 
 def stranger_rate(model: Pipeline) -> float:
@@ -85,7 +85,8 @@ def guesses_from_model(model: Pipeline, embeddings: Tensor, named: Mapping[str, 
     columns, scores, leads = (part.tolist() for part in top_two(executor.run(model.classifier, embeddings)))
     reasons = model.calibration.reasons(model.gallery_size, columns, scores, leads)
     names = list(map(str, model.names))
-    for person, rows in sorted(named.items(), key=lambda item: len(item[1])):  # the largest has the last word
+    # If two people match one name, the one with more faces wins.
+    for person, rows in sorted(named.items(), key=lambda item: len(item[1])):
         ((column, count),) = Counter(None if reasons[row] else columns[row] for row in rows).most_common(1)
         if column is not None and 2 * count > len(rows) and str(model.names[column]) not in named:
             names[column] = person

@@ -127,7 +127,7 @@ class Index:
 
 @contextmanager
 def opened(folder: Path, may_be_new: bool = False) -> Iterator[Index]:
-    """Whatever has not been committed when the block ends is undone."""
+    """Opens a library's index. Any change that has not been committed when the block ends is undone."""
     path = folder / INDEX
     try:
         with closing(sqlite3.connect(path, timeout=60)) as connection:
@@ -138,7 +138,7 @@ def opened(folder: Path, may_be_new: bool = False) -> Iterator[Index]:
             yield index
     except sqlite3.DatabaseError as error:
         if type(error) not in (sqlite3.DatabaseError, sqlite3.OperationalError):
-            raise  # not about the file or the disk
+            raise  # this is a mistake in the code, and no problem with the file or the disk
         raise UserError(f"The index {path} cannot be used: {error}.") from None
 
 

@@ -4,13 +4,13 @@ Each method imports what it needs when it runs, so that `find` does not wait for
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchface.errors import UserError, counted, notify, suggest
-from torchface.filenames import natural_key, spelling_key
+from torchface.filenames import natural_key, respeller, spelling_key
 from torchface.library.crops import arrange_crops
 from torchface.library.edits import read_edits, save_edits
 from torchface.library.index import Index, opened
@@ -100,7 +100,7 @@ class Library:
     def find(self, *names: str | Iterable[str]) -> list[Path]:
         """Finds the photos that show all of some people.
 
-        Photos that cannot be reached, as on a drive that is away, are left out with a warning.
+        Photos that cannot be reached, as when a drive is not connected, are left out with a warning.
 
         Parameters
         ----------
@@ -123,7 +123,7 @@ class Library:
         paths = sorted(map(os.fsdecode, set.intersection(*by_person)), key=natural_key)
         reachable = [Path(path) for path in paths if os.path.exists(path)]
         if lost := len(paths) - len(reachable):
-            notify(f"{counted(lost, 'more photo')} cannot be reached: moved, deleted, or on a drive that is away")
+            notify(f"{counted(lost, 'more photo')} cannot be reached: moved, deleted, or on a disconnected drive")
         return reachable
 
     def tag(self) -> Tagging:
@@ -197,10 +197,10 @@ class Library:
             yield index
 
 
-def _person(name: str, people: Iterable[str], folder: Path) -> str:
-    for person in people:
-        if spelling_key(person) == spelling_key(name):
-            return person
+def _person(name: str, people: Collection[str], folder: Path) -> str:
+    """The one of the `people` who has this name, however it is spelled. If there is none, that is an error."""
+    if (person := respeller(people)(name)) in people:
+        return person
     named = [person for person in people if not is_unnamed(person)]
     advice = suggest(name, named) if named else "To name a group, rename its folder."
     raise UserError(f"Nobody in {folder} is named {name}. {advice}")

@@ -29,7 +29,7 @@ FACES_A_PAGE, FACES_A_MERGE = 1000, 3
 
 @dataclass
 class LibraryOutput(OutputFolder):
-    """The guard for the files that are written anew each time. The crops are the user's, and are not among them."""
+    """The output guard for the pages and faces.csv. It leaves the crops alone, since the user edits those."""
 
     def _earlier_files(self, out: Path) -> dict[str, str | None]:
         return {
@@ -113,7 +113,8 @@ def _pages(by_person: dict[str | None, list[ShownFace]]) -> list[list[Section]]:
     pages: list[list[Section]] = [[]]
     room = FACES_A_PAGE
     for person in sorted(by_person, key=order):
-        faces = sorted(by_person[person], key=lambda face: not face.is_guess)  # those are the ones to check
+        # Guesses come first, as they are the ones to check.
+        faces = sorted(by_person[person], key=lambda face: not face.is_guess)
         for start in range(0, len(faces), FACES_A_PAGE):
             part = faces[start : start + FACES_A_PAGE]
             if len(part) > room:
@@ -125,9 +126,9 @@ def _pages(by_person: dict[str | None, list[ShownFace]]) -> list[list[Section]]:
 
 
 def _make_thumbnails(library: Path, crops: dict[int, str | None]) -> set[int]:
-    """Makes those that are missing, deletes those of other faces, and gives the faces that have one.
+    """Makes the missing thumbnails, deletes the unused ones, and returns the faces that have one.
 
-    They are apart from the crops, so that the pages outlive the renaming of the folders.
+    Thumbnails are kept apart from the crops, so that the pages still work after the user renames a folder.
     """
     (folder := library / THUMBNAILS).mkdir(parents=True, exist_ok=True)
     numbers = {f"{number:012x}.jpg": number for number in crops}

@@ -18,13 +18,14 @@ from torchface.outputs.library_layout import is_unnamed
 from torchface.recognizer.pipeline import Pipeline
 from torchface.recognizer.second_opinion import confirming_threshold
 
-# Two groups are pointed out as perhaps one person if their faces score, on average, as this share of strangers' do.
+# Two groups are pointed out as possibly one person if their faces' mean score is one that only this share of strangers'
+# pairs reach.
 LIKELY_MERGE_RATE = 2e-3
 MAX_LIKELY_MERGES = 50
 
 
 class Placing:
-    """One round of sorting. Here a face goes by its row in the table of embeddings."""
+    """One round of sorting. Within this class, a face is identified by its row in the table of embeddings."""
 
     def __init__(self, index: Index, model: Pipeline, sorting: Sorting) -> None:
         self.model, self.sorting = model, sorting
@@ -34,7 +35,8 @@ class Placing:
         ).fetchall()
         self.numbers = [number for number, _, _ in stored]
         self.row_of = {number: row for row, number in enumerate(self.numbers)}
-        self.photos: dict[int, set[str]] = defaultdict(set)  # of each row whose photo is in the library
+        # The photos that show each face, as far as they are still in the library.
+        self.photos: dict[int, set[str]] = defaultdict(set)
         for digest, face in index.execute("SELECT DISTINCT digest, face FROM files JOIN sightings USING (digest)"):
             if face in self.row_of:
                 self.photos[self.row_of[face]].add(digest)
@@ -139,8 +141,8 @@ class Placing:
     def _name(self, clusters: list[list[int]], guesses: dict[int, Guess]) -> list[list[int]]:
         """Gives faces the names that were guessed for them, and returns the clusters without those faces.
 
-        A cluster is one person, so it has a say: a stray match in a stranger's cluster is dropped, and a hard face
-        follows the others.
+        The faces of a cluster are one person, so its majority decides. A stray match in a stranger's cluster is
+        dropped, and a hard face gets the name of the others.
         """
         accepted: dict[int, Guess] = {}
         for rows in clusters:

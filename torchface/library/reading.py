@@ -148,10 +148,11 @@ def _store(index: Index, model: Pipeline, photo: Photo) -> None:
     row = [photo.digest, *photo.size, photo.orientation, photo.has_tags]
     index.execute("REPLACE INTO photos VALUES (?, ?, ?, ?, ?, TRUE)", row)
     taken: set[int] = set()
+    before_the_edit = copies.faces_before_the_edit(index, photo.file.path)
     for face in photo.faces:
         if face.embedding is None:
             continue
-        known = copies.faces_in_copies(index, face.miniatures) + copies.faces_before_the_edit(index, photo.file.path)
+        known = copies.faces_in_copies(index, face.miniatures) + before_the_edit
         number = (
             _as_found_before(index, photo, face, taken)
             or copies.same_face(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from torchface.filenames import is_hidden, spelling_key
+from torchface.filenames import is_hidden, respeller, spelling_key
 from torchface.outputs.library_layout import PEOPLE, is_unnamed
 from torchface.text import printable
 
@@ -20,7 +20,7 @@ class Status(IntEnum):
     AUTOMATIC = 0  # torchface put it where it is. Under a name, that is a guess.
     CONFIRMED = 1  # the user put it there, or another program's tag did
     DISMISSED = 2  # the user does not want to see it
-    FORGOTTEN = 3  # and its embedding is erased too
+    FORGOTTEN = 3  # the user has asked for it to be forgotten, so its embedding is erased too
 
 
 class Face(NamedTuple):
@@ -47,7 +47,7 @@ class Sorting:
     folders: dict[str, str]  # of each person, within the library's folder
     # The faces that the user has taken away from a person, by the `spelling_key` of the name.
     rejected: defaultdict[str, set[int]]
-    last_group: int  # the number of a group is never used again
+    last_group: int  # the highest group number so far, since a number is never used twice
     # The faces that have changed since the index was read or written, as they are in the index.
     before: dict[int, Face] = field(default_factory=dict)
 
@@ -64,11 +64,11 @@ class Sorting:
         return number in self.rejected.get(spelling_key(person), ())
 
     def pass_on_rejections(self, old: str, new: str) -> None:
-        """For a person who was renamed or merged."""
+        """Keeps the faces that were taken from a person away from them after they are renamed or merged."""
         self.rejected[spelling_key(new)] |= self.rejected.get(spelling_key(old), frozenset())
 
     def free_rejected_guesses(self) -> None:
-        """After a merge, a guess can be with a person whom the user once took that face from."""
+        """Frees any guess that a merge has brought to a person whom the user once took that face from."""
         for key, numbers in self.rejected.items():
             for number in numbers:
                 if (face := self.faces[number]).status == Status.AUTOMATIC and spelling_key(face.person or "") == key:
@@ -92,9 +92,8 @@ class Sorting:
         """The person with this name, however it is spelled. A new one gets a folder that any system can hold."""
         if name in self.folders:
             return name
-        for person in self.folders:
-            if spelling_key(person) == spelling_key(name):
-                return person
+        if (person := respeller(self.folders)(name)) in self.folders:
+            return person
         leaf = printable(name).translate(_FORBIDDEN).encode()[:200].decode(errors="ignore").strip(". ")
         if not leaf or is_hidden(leaf) or is_unnamed(leaf) or leaf.lower().partition(".")[0] in _DEVICES:
             leaf = f"_{leaf}"

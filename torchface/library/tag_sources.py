@@ -63,7 +63,7 @@ class TaggedPhoto(NamedTuple):
 
 class _Folder(NamedTuple):
     names: dict[str, str]  # of its files, by their lower-case form
-    stems: Counter[str]  # how many pictures have each
+    stems: Counter[str]  # how many pictures have each file name, not counting its suffix
 
 
 class TagSources:
@@ -88,7 +88,7 @@ class TagSources:
         return os.path.join(folder, found) if found else None
 
     def stamp(self, photo: str) -> str:
-        """It changes when a file of tags beside the photo does."""
+        """A text that changes whenever the photo's sidecar or Picasa's file does."""
         stamps = []
         for path in filter(None, (self.sidecar(photo), self._picasa_file(photo))):
             with suppress(OSError):

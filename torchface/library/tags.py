@@ -56,10 +56,10 @@ def _photos(index: Index) -> Iterator[tuple[TaggedPhoto, str, str | None, str | 
 
 
 def read_tags(index: Index, sorting: Sorting) -> None:
-    """Gives faces the names of the tags that are new since they were last read.
+    """Gives faces the names in the tags that have appeared since the tags were last read.
 
-    A tag that was changed in another program is the user's latest word. One that is merely met for the first time, as
-    in an old copy of a photo, never undoes what the user has decided here.
+    A tag that was changed in another program is the user's most recent decision, so it wins. A tag that is only seen
+    for the first time, as in an old copy of a photo, never undoes what the user has decided here.
     """
     sources, tagged_groups = TagSources(), {}
     for photo, stamp, tag_stamp, seen in _photos(index):
@@ -104,7 +104,7 @@ def _is_decided(sorting: Sorting, number: int, name: str) -> bool:
 
 
 def write_tags(index: Index, sorting: Sorting) -> tuple[list[Path], dict[Path, str]]:
-    """Gives the sidecars that were written, and the files that could not be done, with the reason."""
+    """Writes the names to sidecars. It returns those that were written, and the reason for each that failed."""
     sources, written, failed = TagSources(), [], {}
     for photo, stamp, _, _ in track(list(_photos(index)), "Tagging"):
         named = {number: face for number in photo.areas if (face := sorting.faces[number]).is_named}

@@ -35,7 +35,8 @@ from torchface.outputs.library_layout import (
 from torchface.outputs.manifest import MANIFEST, Manifest
 from torchface.recognizer.model import Recognizer
 
-# Processors round differently, by up to a few per cent in bfloat16. Other features differ many times more.
+# The same model's embeddings differ by up to a few per cent between processors. Those of another model differ by far
+# more than this share.
 PROBE_TOLERANCE = 0.15
 
 
@@ -140,7 +141,7 @@ def _has_our_list(folder: Path) -> bool:
 
 
 def _begin(index: Index) -> None:
-    """Makes a new index. Its folder is marked at once, so that no other command takes it."""
+    """Creates the index if it is new. The folder is marked at once, so that no other command writes there."""
     if not index.is_blank:
         return
     index.create_tables()
@@ -176,7 +177,10 @@ def _recognizer(
 
 
 def _use_model(index: Index, model: Recognizer, given: Recognizer | str | Path | None, overwrite: bool) -> None:
-    """Embeddings of two models cannot be compared, so one with other features must read every photo again."""
+    """Records which model the library uses.
+
+    The embeddings of two models cannot be compared, so a model with other features must read every photo again.
+    """
     if not _is_compatible(probes := _probe_embeddings(model), index["probes"]):
         if not overwrite and index.execute("SELECT 1 FROM photos").fetchone():
             raise UserError(
@@ -199,7 +203,10 @@ def _use_model(index: Index, model: Recognizer, given: Recognizer | str | Path |
 
 @torch.no_grad()
 def _probe_embeddings(model: Recognizer) -> np.ndarray:
-    """The model's embeddings of a few fixed patterns. Unlike a hash of its weights, they last through upgrades."""
+    """The model's embeddings of a few fixed patterns, by which the library knows the model again.
+
+    A hash of the weights would not do, since it changes whenever the model format does.
+    """
     channels, height, width = model.preprocessor.shape
     down, across = torch.meshgrid(torch.linspace(-1, 1, height), torch.linspace(-1, 1, width), indexing="ij")
     patterns = torch.stack([(waves * down).cos() * ((9 - waves) * across + 1).cos() for waves in (2, 4, 7)]) / 3 + 0.5

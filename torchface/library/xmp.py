@@ -52,7 +52,7 @@ def _exiv2() -> ModuleType:
 
 
 def _parsed(packet: bytes) -> Any:
-    """Exiv2 reads it as the content of a sidecar file."""
+    """Parses an XMP packet, by having Exiv2 read it as if it were a sidecar file."""
     exiv2 = _exiv2()
     data = exiv2.XmpData()
     if not packet.strip():
@@ -74,7 +74,7 @@ def _parsed(packet: bytes) -> Any:
 
 
 def _with_usual_prefix(packet: bytes) -> bytes:
-    """Without padding, and with mwg-rs for the regions' prefix. Exiv2 cannot add to regions under another."""
+    """The packet without padding, and with the usual prefix mwg-rs. Exiv2 cannot add regions under any other."""
     packet = packet.removeprefix(codecs.BOM_UTF8).strip(b"\0 \t\r\n")
     if declared := re.search(rb"xmlns:([\w-]+)=.http://www.metadataworkinggroup.com/schemas/regions/", packet):
         prefix = re.escape(declared[1])
@@ -83,7 +83,7 @@ def _with_usual_prefix(packet: bytes) -> bytes:
 
 
 def _without_prefixes(path: str) -> str:
-    """A file may choose any prefix for a schema."""
+    """A property's path without its prefixes, since a file may choose any prefix for a schema."""
     return re.sub(r"[\w.-]+:", "", path)
 
 
@@ -116,7 +116,7 @@ def read_regions(packet: bytes) -> list[Region]:
 
 
 def _numbers(texts: Sequence[str]) -> list[float]:
-    """Empty unless all are numbers."""
+    """The texts as numbers, or an empty list if any of them is not a finite number."""
     try:
         numbers = list(map(float, texts))
     except ValueError:

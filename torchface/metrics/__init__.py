@@ -1,1 +1,1 @@
-"""Score records, and the rates and curves that follow from them."""
+"""What a model answered for each test image, and the rates and curves that follow from that."""

@@ -21,9 +21,10 @@ class PairDecisions:
 
 
 def best_threshold(scores: np.ndarray, same: np.ndarray) -> float:
-    """The threshold that gets most of these pairs right, midway between two scores. Of equals, the lowest."""
+    """The threshold that judges most of these pairs rightly. It lies midway between two scores."""
     found = np.isfinite(scores)
     distinct, places = np.unique(scores[found].astype(float), return_inverse=True)
-    # Passing a score refuses its pairs, which is a gain for each impostor and a loss for each genuine one.
+    # Raising the threshold past a score refuses the pairs with that score. Each impostor pair among them is one more
+    # right answer, and each genuine pair is one fewer.
     gains = np.r_[0, np.bincount(places, np.where(same[found], -1, 1)).cumsum()]
-    return float(np.r_[-np.inf, (distinct[1:] + distinct[:-1]) / 2, np.inf][gains.argmax()])
+    return float(np.r_[-np.inf, (distinct[1:] + distinct[:-1]) / 2, np.inf][gains.argmax()])  # the lowest of equals

@@ -20,14 +20,14 @@ MAX_RANK = 20
 
 @dataclass
 class Predictions:
-    """Score records: (N,) arrays with an entry for each probe. Classes are indices into one list of names."""
+    """The answers for N probes, as arrays with one entry for each. A class is given by its index in a list of names."""
 
     sample: np.ndarray
     split: np.ndarray
     truth: np.ndarray
     predicted: np.ndarray  # NOBODY where no face was found
     score: np.ndarray
-    lead: np.ndarray  # over the second-best score
+    lead: np.ndarray  # how far the best score is above the second best
     rank: np.ndarray  # of the true class, from 1; infinite if the model does not know it
     reason: np.ndarray  # why `identify` would reject it, or ""
 
@@ -42,7 +42,11 @@ class Predictions:
         return len(self.sample)
 
     def judged_by(self, model: Pipeline, columns: Sequence[int] | None = None) -> "Predictions":
-        """With the reasons that this model's threshold and margin give. `columns` are its best for each probe."""
+        """A copy with the reasons for refusal that this model's threshold and margin give.
+
+        `columns` has the model's best column for each probe, since an enrolled person may have a threshold of their
+        own.
+        """
         columns = [NOBODY] * len(self) if columns is None else columns
         reasons = model.calibration.reasons(model.gallery_size, columns, self.score.tolist(), self.lead.tolist())
         return replace(self, reason=np.where(self.reason == "no_face", "no_face", [reason or "" for reason in reasons]))
@@ -54,11 +58,11 @@ class Predictions:
 
     @property
     def identified(self) -> np.ndarray:
-        """Both right and not rejected."""
+        """Whether each probe is both accepted and named rightly."""
         return self.correct & (self.reason == "")
 
     def outcomes(self, strangers: bool) -> dict[str, np.ndarray]:
-        """Masks of what `identify` does with the probes. Each known face is named, refused or misnamed."""
+        """For each outcome of `identify`, a mask of its probes. A known face is named, refused or misnamed."""
         accepted = self.reason == ""
         if strangers:
             return {"let_in": accepted}
@@ -69,7 +73,10 @@ class Predictions:
         return {int(index): float(right[index] / counts[index]) for index in np.flatnonzero(counts)}
 
     def cumulative_match(self, classes: int) -> np.ndarray:
-        """The share of probes whose true class is within the first 1, 2, ... of so many: the CMC curve."""
+        """The cumulative match curve (CMC): the share of probes whose true class is among the best 1, 2, 3, ...
+
+        matches.
+        """
         ranks = min(classes, MAX_RANK)
         return np.searchsorted(np.sort(self.rank), np.arange(1, ranks + 1), side="right") / len(self)
 
@@ -93,13 +100,14 @@ def predict(
     split: int = 0,
     check_faces: bool = True,
 ) -> Predictions:
-    """`classes` gives the label of each of the model's columns, in rising order, and `samples` each probe's index.
+    """Scores the probes with a model, and records its answers.
 
-    Every score is also added to `verification`: as genuine in the probe's own column, and elsewhere as an impostor's.
-    Where only ranks and scores matter, `check_faces=False` saves looking for probes that are no faces.
+    `classes` gives the label of each of the model's columns, in rising order, and `samples` gives each probe's index.
+    Every score is also added to `verification`. The score for the probe's true class counts as genuine, and the others
+    as impostor scores. Where only ranks and scores matter, `check_faces=False` skips the check for non-faces.
     """
     truth = probes.labels
-    own_column = np.searchsorted(classes, truth).clip(max=len(classes) - 1)
+    true_column = np.searchsorted(classes, truth).clip(max=len(classes) - 1)
     features = collect(executor.transform(model.features, probes).floats())
     is_face = has_face
     if check_faces:
@@ -108,7 +116,7 @@ def predict(
     step = min(model.classifier.rows_at_once(features), max(64, SCORES_AT_ONCE // len(classes)))
     for batch in (slice(start, start + step) for start in range(0, len(features), step)):
         scores = model.classifier.checked_forward(features[batch])
-        ranks = _ranks(scores, torch.from_numpy(own_column[batch]).to(scores.device))
+        ranks = _ranks(scores, torch.from_numpy(true_column[batch]).to(scores.device))
         parts.append([part.cpu() for part in (*top_two(scores), ranks)])
         claims = np.where(has_face[batch, None], scores.float().cpu().numpy(), -np.inf)
         verification.add(claims, truth[batch, None] == classes)
@@ -120,16 +128,16 @@ def predict(
         np.where(has_face, classes[column], NOBODY),
         np.where(has_face, score, -np.inf),
         lead,
-        np.where(has_face & (classes[own_column] == truth), rank, np.inf),
+        np.where(has_face & (classes[true_column] == truth), rank, np.inf),
         np.where(is_face, "", "no_face"),
     ).judged_by(model, column.tolist())
 
 
 def _ranks(scores: Tensor, true_column: Tensor) -> Tensor:
-    """Equal scores rank by column, as they do for the winner."""
+    """The rank of each probe's true class, from 1. Of equal scores, the one in the earlier column ranks higher."""
     true_column = true_column[:, None]
-    own_score, earlier = (
+    genuine_score, earlier = (
         scores.gather(1, true_column),
         torch.arange(scores.shape[1], device=scores.device) < true_column,
     )
-    return 1 + ((scores > own_score) | ((scores == own_score) & earlier)).sum(1)
+    return 1 + ((scores > genuine_score) | ((scores == genuine_score) & earlier)).sum(1)

@@ -9,7 +9,7 @@ from torchface.metrics.predictions import Predictions
 
 
 def wilson_interval(share: float, count: int) -> tuple[float, float]:
-    """The 95% interval for a share of independent trials."""
+    """Wilson's 95% confidence interval for a rate, given the `share` of successes in `count` independent trials."""
     z2 = 1.959964**2 / count
     half = math.sqrt(z2 * (share * (1 - share) + z2 / 4))
     return max(0.0, (share + z2 / 2 - half) / (1 + z2)), min(1.0, (share + z2 / 2 + half) / (1 + z2))
@@ -17,7 +17,7 @@ def wilson_interval(share: float, count: int) -> tuple[float, float]:
 
 @dataclass
 class OpenSet:
-    """Identification among strangers."""
+    """The rates of open-set identification, in which some of the probes are strangers who should get no name."""
 
     asked: float | None
     false_accept_rate: float  # FPIR: strangers' faces that were given a name
@@ -29,7 +29,8 @@ class OpenSet:
     def of(cls, known: Predictions, strangers: Predictions, asked: float | None) -> "OpenSet":
         genuine = np.sort(known.score[known.correct & (known.reason != "no_face")])
         impostor = np.sort(strangers.score[strangers.reason != "no_face"])[::-1]
-        # Just above each impostor's score, all the higher ones are let in.
+        # The threshold is put just above each stranger's score in turn. It then lets in exactly the strangers who
+        # scored higher.
         passed = len(genuine) - np.searchsorted(genuine, np.append(impostor, -np.inf), side="right")
         curve = np.stack([np.arange(len(passed)) / len(strangers), passed / len(known)], axis=1)
         reached = float((strangers.reason == "").mean()), float(known.identified.mean())

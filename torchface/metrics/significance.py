@@ -24,7 +24,7 @@ def mcnemar_test(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
-    """Adjusted, so that the chance of any false finding among them all stays at the level asked."""
+    """Holm's adjustment of several p-values. It keeps the chance of any false finding at the level of a single test."""
     order, adjusted = p_values.argsort(), np.empty(len(p_values))
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return adjusted

@@ -7,17 +7,18 @@ SCORES_AT_ONCE = 1 << 20
 
 
 class Verification:
-    """A tally of genuine and impostor scores, in bounded memory. A score at or above a threshold is accepted.
+    """Counts genuine and impostor scores in a fixed amount of memory. A score at or above a threshold is accepted.
 
-    Past MAX_DISTINCT_SCORES, all scores lose their last binary digits. That keeps their order, so each point of the
-    curve is still exact, and only some points between are left out.
+    Once there are more than MAX_DISTINCT_SCORES different scores, all of them are rounded by dropping binary digits.
+    That keeps their order, so every point that remains on the ROC curve is still exact.
     """
 
     def __init__(self) -> None:
         self._scores = np.empty(0, np.float32)  # distinct and rising
-        self._counts = np.empty((2, 0))  # at each score: the genuine, and the impostors
+        # How many genuine scores, and how many impostor scores, have each of those values.
+        self._counts = np.empty((2, 0))
         self._dropped_bits = 0
-        # Scores wait to be sorted many at a time.
+        # New scores wait here, because sorting many at once is faster.
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
         self._waiting_count = 0
 
@@ -30,7 +31,7 @@ class Verification:
             self._tally()
 
     def _tally(self) -> np.ndarray:
-        """The counts, with all that was waiting."""
+        """Adds the waiting scores to the counts, and returns the counts."""
         if self._waiting_count:
             scores, genuine = (self._rounded(np.concatenate(part)) for part in zip(*self._waiting, strict=True))
             distinct, totals = np.unique(scores, return_counts=True)
@@ -46,7 +47,8 @@ class Verification:
         return (scores.view(np.int32) >> self._dropped_bits << self._dropped_bits).view(np.float32)
 
     def _keep(self, scores: np.ndarray, counts: np.ndarray) -> None:
-        order = scores.argsort(stable=True)  # of two sorted runs, so this only merges them
+        # The scores are two sorted lists end to end, which a stable sort merges quickly.
+        order = scores.argsort(stable=True)
         scores, counts = scores[order], counts[:, order]
         while len(starts := np.flatnonzero(np.r_[True, scores[1:] != scores[:-1]])) > MAX_DISTINCT_SCORES:
             self._dropped_bits += 1
@@ -77,6 +79,6 @@ class Verification:
         return float(np.interp(1, far + tar, far))
 
     def tar_at(self, false_accept_rate: float) -> float | None:
-        """The highest TAR with no more than this FAR. None if one impostor is already a larger share than that."""
+        """The highest TAR whose FAR is at most this rate. It is None if there are too few impostor scores to tell."""
         far, tar = self.roc()
         return float(tar[far <= false_accept_rate][-1]) if 1 / self.impostor_count <= false_accept_rate else None

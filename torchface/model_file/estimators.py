@@ -11,7 +11,7 @@ from torchface.stages.estimators import is_estimator
 
 
 def encode_estimator(estimator: Any) -> Tensor:
-    """Raises a TypeError if it holds something that could not be loaded again, such as a function of the user's."""
+    """Turns an estimator into bytes. It raises a TypeError if a part could not be loaded again, such as a function."""
     content = _skops().dumps(estimator)
     if foreign := [name for name in _skops().get_untrusted_types(data=content) if not _is_part_of_an_estimator(name)]:
         raise TypeError(f"cannot save {foreign[0]}")
@@ -19,9 +19,10 @@ def encode_estimator(estimator: Any) -> Tensor:
 
 
 def decode_estimator(encoded: Tensor, is_expected: bool) -> Any:
-    """skops does not vouch for some types, such as a forest's trees, whose compiled code trusts what it is given.
+    """Rebuilds an estimator from its bytes.
 
-    Those are loaded only if the estimator `is_expected`, which the user shows by supplying its class.
+    skops does not consider every type safe. The compiled code of a forest's trees, for example, trusts the arrays that
+    it is given. Such types are loaded only if the estimator `is_expected`, which the user shows by supplying its class.
     """
     content = encoded.numpy().tobytes()
     doubtful = _skops().get_untrusted_types(data=content)

@@ -10,12 +10,16 @@ from torch import Tensor
 
 from torchface.pretrained import balance
 
-# How the pairs of strangers scored under `deep`, as a centre and a deviation: in format 2, and once balanced.
+# The centre and the standard deviation of the scores of strangers' pairs under `deep`, before and after balancing.
 UNBALANCED_STRANGERS, BALANCED_STRANGERS = (0.089, 0.09), (0.035, 0.095)
 
 
 def from_format_1(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
-    """In place. Format 2 gives every stage floats in 0-1, and keeps all that decides in `calibration`."""
+    """Changes format 1 into format 2, in place.
+
+    In format 2, every stage takes floats in 0-1, and the thresholds and the check for non-faces are kept under
+    `calibration`.
+    """
     module_indices = count()
     stages = [*_walk(settings["features"], "features", True), ("classifier", *_only(settings["classifier"]), False)]
     for prefix, kind, stage_settings, took_grey_levels in stages:
@@ -34,7 +38,8 @@ def from_format_1(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
         tails.append(tail | {"source": "held out" if impostors else "score gap", "impostors": impostors})
     if spread := trained_on and settings["reject"]["stranger_spread"]:
         tails.append({"source": "prior", "center": 0, "deviation": max(spread, 0.125 * (trained_on == 1))})
-    # Only `centroid` marked who was enrolled. Elsewhere, they are those past the people that it was calibrated on.
+    # Only `centroid` recorded who was enrolled after training. With other classifiers, those are the names that come
+    # after the people whom the model was calibrated on.
     marks = tensors.get("classifier.enrolled", torch.arange(len(settings["names"])) >= (trained_on or torch.inf))
     settings["calibration"] = {
         "tails": tails,
@@ -44,7 +49,7 @@ def from_format_1(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
 
 
 def from_format_2(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
-    """In place. Format 3 balances the embeddings of `deep` and `fused`. Any other model answers as it did."""
+    """Changes format 2 into format 3, in place. That balances `deep` and `fused`, and leaves other models unchanged."""
     features, classifier = settings["features"], settings["classifier"]
     if classifier.get("centroid", {}).get("metric") != "cosine":
         return
@@ -58,7 +63,7 @@ def from_format_2(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
 
 
 def _balance_deep(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
-    """Each person's mean embedding becomes their one look, which counts as all the photos that it was made of."""
+    """Turns each person's mean embedding into their only template, with the weight of all the photos that made it."""
     axes = tensors["features.0.axes"] = balance.shipped_axes().clone()
     means, counts, *_ = (
         tensors.pop(f"classifier.{name}") for name in ("centroids", "counts", "enrolled", "fitted_classes")
@@ -75,7 +80,8 @@ def _balance_deep(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
     tensors |= {f"classifier.{name}": tensor for name, tensor in learned.items()}
     settings["features"], settings["classifier"] = [{"sface": {"balanced": True}}], {"torchface-looks": {"looks": 5}}
 
-    # The photos are gone, so each threshold keeps its place among strangers' scores, on the new scale.
+    # The thresholds cannot be measured again without the photos. Each is moved to the new scale instead, where it lies
+    # as many standard deviations above strangers' scores as it did before.
     (old_center, old_deviation), (center, deviation) = UNBALANCED_STRANGERS, BALANCED_STRANGERS
     state, stretch = settings["calibration"], deviation / old_deviation
     allowances = (tail for allowance in state["allowances"].values() for tail in allowance.get("tails", ()))
@@ -87,7 +93,7 @@ def _balance_deep(tensors: dict[str, Tensor], settings: dict[str, Any]) -> None:
 
 
 def _balance_fused(tensors: dict[str, Tensor], branch: str) -> None:
-    """The axes are taken out of all that was learned from SFace's embeddings, which end each person's centroid."""
+    """Takes the balancing axes out of all that was learned from SFace, whose part is at the end of each centroid."""
     axes = tensors[f"{branch}.1.axes"] = balance.shipped_axes().clone()
     tensors[f"{branch}.2.mean"] = balance.without_axes(tensors[f"{branch}.2.mean"], axes)
     tensors[f"{branch}.2.axes"] = balance.without_axes(tensors[f"{branch}.2.axes"].T, axes).T

@@ -33,8 +33,8 @@ def _existing(run: str | Path) -> Path:
 
 
 def write(run: str | Path, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> None:
-    """Whatever stops this, a model that was there is left whole."""
-    # Copies, because safetensors refuses tensors that share memory.
+    """Writes a model file. If that fails or is interrupted, a model that was there before is left whole."""
+    # The tensors are copied, because safetensors refuses tensors that share memory.
     copies = {
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
@@ -60,7 +60,7 @@ def read(run: str | Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
                 raise UserError(
                     f"{path} has format {version}, newer than this torchface's {FORMAT_VERSION}. Upgrade torchface."
                 )
-            # Copies, or the file would stay mapped and could not be replaced on Windows.
+            # The tensors are copied. Otherwise they would keep the file open, and Windows could not replace it.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         settings = json.loads(metadata["settings"])
         if version == 1:
@@ -89,7 +89,7 @@ def damaged(path: Path) -> UserError:
 
 @contextmanager
 def editing(run: str | Path) -> Iterator[Path]:
-    """The model file, locked, and with no partial copy of it beside it."""
+    """Locks the model file against other programs and yields its path. It deletes what a killed run has left."""
     path = _existing(run)
     with locked(path):
         remove_staged(path.parent)

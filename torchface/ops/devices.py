@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchface.errors import UserError, counted, notify
-from torchface.ops.processes import own_gpu
+from torchface.ops.processes import assigned_gpu
 
 INSTALL_PAGE = "https://pytorch.org/get-started/locally"
 
@@ -18,7 +18,7 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     # Under torchrun, trying the first GPU would open it in every process.
-    device = own_gpu() if name in ("auto", "cuda") else torch.device(name)
+    device = assigned_gpu() if name in ("auto", "cuda") else torch.device(name)
     if not (obstacle := _obstacle(device)):
         return device
     if name != "auto" or device.index is not None:  # the processes of a launch must all choose alike
@@ -34,7 +34,7 @@ def _obstacle(gpu: torch.device) -> str | None:
             return "PyTorch finds no CUDA GPU on this machine. If there is one, update its driver"
         return f"This PyTorch, {torch.__version__}, is a CPU-only build. Install a CUDA build from {INSTALL_PAGE}"
     if (gpu.index or 0) >= (count := torch.cuda.device_count()):
-        if gpu == own_gpu():
+        if gpu == assigned_gpu():
             return f"There are more processes than the {counted(count, 'GPU')} here. Set --nproc-per-node {count}"
         return f"There is no {gpu}: the last GPU is cuda:{count - 1}. Choose that"
     try:

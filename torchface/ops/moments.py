@@ -114,10 +114,10 @@ def sum_moments(batches: Iterable[Batch], precise: bool, sharded: bool = False) 
     offset = total / count
     mean, scatter = origin + offset, mirror_upper(products).addr_(total, offset, alpha=-1)
     if sharded:
-        own_count, own_mean = count, mean
-        count = sum(gather_items([own_count]))
-        mean = sum_across(own_mean * own_count) / count
-        scatter = sum_across(scatter.addr_(own_mean - mean, own_mean - mean, alpha=own_count))
+        local_count, local_mean = count, mean
+        count = sum(gather_items([local_count]))
+        mean = sum_across(local_mean * local_count) / count
+        scatter = sum_across(scatter.addr_(local_mean - mean, local_mean - mean, alpha=local_count))
         by_class = sum_across(_padded(by_class, max(gather_items([len(by_class)]))))
     by_class = by_class[by_class[:, -1] > 0]
     return Moments(count, mean, scatter, by_class[:, -1], by_class[:, :-1] / by_class[:, -1:])

@@ -189,11 +189,11 @@ def class_distances(queries: Tensor, gallery: Tensor, labels: Tensor, classes: i
     if p != 2 or not pays:
         return _class_distances_by_cdist(queries, gallery, labels, classes, p)
 
-    def search(part: Tensor, own_labels: Tensor) -> Tensor:
-        screen, result = ClassScreen(part, own_labels), queries.new_empty((len(queries), classes))
+    def search(part: Tensor, part_labels: Tensor) -> Tensor:
+        screen, result = ClassScreen(part, part_labels), queries.new_empty((len(queries), classes))
         for block, out in zip(queries.split(screen.query_rows), result.split(screen.query_rows), strict=True):
             if not screen.search(block, exact, out):
-                out.copy_(_class_distances_by_cdist(block, part, own_labels, classes, p))
+                out.copy_(_class_distances_by_cdist(block, part, part_labels, classes, p))
         return result
 
     return reduce(torch.minimum, map(search, gallery.split(SCREEN_ROWS), labels.split(SCREEN_ROWS)))

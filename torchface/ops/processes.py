@@ -27,7 +27,7 @@ def _is_launched() -> bool:
     return int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
-def own_gpu() -> torch.device:
+def assigned_gpu() -> torch.device:
     """The GPU that torchrun has given to this process, or without torchrun, the current GPU."""
     rank = os.environ.get("LOCAL_RANK") if _is_launched() else None
     return torch.device("cuda" if rank is None else f"cuda:{rank}")
@@ -40,7 +40,7 @@ def joined(device: torch.device) -> Iterator[torch.device]:
         yield device
         return
     if device.type == "cuda":
-        if device != own_gpu():
+        if device != assigned_gpu():
             raise UserError("Each process needs a GPU of its own. Use --device cuda, with CUDA_VISIBLE_DEVICES.")
         torch.cuda.set_device(device)
     # PyTorch for Windows has no NCCL. Gloo can sum a GPU's tensors too, only more slowly.

@@ -16,7 +16,7 @@ from torchface.errors import UserError
 
 @dataclass(frozen=True)
 class OutputFile:
-    """A file has no manifest beside it, so `is_earlier_output` tells from its content whether this command wrote it."""
+    """An output that is one file. `is_earlier_output` tells from a file's content whether this command wrote it."""
 
     path: Path
     kind: str  # for messages, such as "a torchface model"
@@ -25,7 +25,10 @@ class OutputFile:
     inputs: Sequence[Path] = ()
 
     def check(self) -> None:
-        """Call this before the work as well, so that a refusal comes at once."""
+        """Raises a UserError if the file may not be written.
+
+        Call it before the work too, so that a refusal comes at once.
+        """
         path = self.path
         if path.exists():
             if not path.is_file():
@@ -39,7 +42,7 @@ class OutputFile:
         require_writable(path.resolve().parent)
 
     def write(self, content: bytes) -> None:
-        """The file ends up with all of its new content, or all of its old."""
+        """Writes the file in one step, so that it has either all of its new content or all of its old."""
         self.check()
         path = self.path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +78,7 @@ def _identity(path: Path) -> tuple[int, int] | Path:
 
 
 def require_writable(folder: Path) -> None:
-    """The folder need not exist yet."""
+    """Raises a UserError if nothing can be written in this folder, which need not exist yet."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise UserError(f"{existing} is a file. Give a folder.")

@@ -33,7 +33,8 @@ class OutputFolder:
     inputs: Sequence[Path] = ()
     name: str | None = None
 
-    # Files that other commands go on to change, which so need not be as they were written.
+    # Files that other commands may change later, such as a model in which someone is enrolled. Their hashes are not
+    # checked.
     changing_files: ClassVar[tuple[str, ...]] = ()
 
     @property
@@ -43,7 +44,10 @@ class OutputFolder:
         return self.path
 
     def check(self) -> None:
-        """Call this before the work as well, so that a refusal comes at once."""
+        """Raises a UserError if the folder may not be written.
+
+        Call it before the work too, so that a refusal comes at once.
+        """
         require_writable(self.path or DEFAULT_PARENT)
         if not (out := self.path) or not out.is_dir():
             return
@@ -82,7 +86,7 @@ class OutputFolder:
         finally:
             shutil.rmtree(staging, ignore_errors=True)
             with suppress(OSError):
-                out.rmdir()  # only if nothing came of it
+                out.rmdir()  # this fails, as it should, unless the folder is still empty
 
     def move_in(self, staging: Path, out: Path) -> None:
         """Puts the staged files in place of the earlier ones."""
@@ -113,7 +117,7 @@ class OutputFolder:
         remove_staged(out)
 
     def _earlier_files(self, out: Path) -> dict[str, str | None]:
-        """Those of the manifest that are still there. A link in the place of one is the user's."""
+        """The files in the manifest that are still there. A link in the place of one counts as the user's file."""
         real = out.resolve()
         files = Manifest.read(out).files.items()
         return {

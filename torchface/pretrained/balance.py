@@ -18,12 +18,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 AXES_FILE = Path(__file__).with_name("sface_axes.json")
-# The first axes are those that sharp faces share, and the others those that blurred and upside-down faces share.
-SHARED_AXES, JUNK_AXES = 4, 4
+# The first axes are directions that sharp faces have in common. The others are common to degraded faces, which are
+# blurred or upside down.
+SHARED_AXES, DEGRADED_AXES = 4, 4
 # A usual face has this share of its squared length along each set of axes, and is not shortened for that.
-USUAL_SHARED, USUAL_JUNK = 0.1, 0.08
+USUAL_SHARED, USUAL_DEGRADED = 0.1, 0.08
 # How quickly a face is shortened as its share grows beyond the usual one.
-SHARED_PENALTY, JUNK_PENALTY = 1.5, 8.0
+SHARED_PENALTY, DEGRADED_PENALTY = 1.5, 8.0
 # SFace's raw output is shorter for a face that it cannot make out. Nearly all sharp faces reach this length.
 CLEAR_LENGTH = 10.0
 
@@ -37,9 +38,9 @@ def shipped_axes() -> Tensor:
 
 def face_quality(raw: Tensor, axes: Tensor) -> Tensor:
     """How well SFace can make each face out, from 0 to 1: (N, 128) raw outputs -> (N,)."""
-    junk = (F.normalize(raw) @ axes[SHARED_AXES:].T).square().sum(1)
+    degraded = (F.normalize(raw) @ axes[SHARED_AXES:].T).square().sum(1)
     clearness = (torch.linalg.vector_norm(raw, dim=1) / CLEAR_LENGTH).clamp(max=1)
-    return clearness * _shortening(junk, USUAL_JUNK, JUNK_PENALTY)
+    return clearness * _shortening(degraded, USUAL_DEGRADED, DEGRADED_PENALTY)
 
 
 def balanced(raw: Tensor, axes: Tensor) -> Tensor:
@@ -58,11 +59,11 @@ def _shortening(share: Tensor, usual: float, penalty: float) -> Tensor:
     return (1 + penalty * (share - usual).clamp(min=0)).rsqrt()
 
 
-def fit_axes(sharp: Tensor, junk: Tensor) -> Tensor:
-    """The axes, from the raw outputs for a broad sample of people, and for spoiled copies of the same faces.
+def fit_axes(sharp: Tensor, degraded: Tensor) -> Tensor:
+    """Finds the axes, from SFace's raw outputs for a broad sample of people and for degraded copies of their faces.
 
     The rows are not centred, since their mean is the strongest of the shared directions.
     """
     shared = torch.linalg.svd(F.normalize(sharp), full_matrices=False).Vh[:SHARED_AXES]
-    rest = without_axes(F.normalize(junk), shared)
-    return torch.cat([shared, torch.linalg.svd(rest, full_matrices=False).Vh[:JUNK_AXES]])
+    rest = without_axes(F.normalize(degraded), shared)
+    return torch.cat([shared, torch.linalg.svd(rest, full_matrices=False).Vh[:DEGRADED_AXES]])

@@ -13,10 +13,10 @@ _loading = threading.Lock()
 
 
 class PretrainedNetwork(nn.Module):
-    """A frozen network, which costs nothing to construct.
+    """A network whose weights never change. Constructing it reads no file.
 
-    `load_state_dict` fills it with no need of the published file. Otherwise that is loaded when the network is first
-    run or saved.
+    A saved model fills it through `load_state_dict`. Otherwise it loads the published weights when it is first run or
+    saved.
     """
 
     weights: ClassVar[Weights]

@@ -1,4 +1,4 @@
-"""The tensors of an ONNX file whose weights are block-quantised."""
+"""Reading the tensors of an ONNX file whose weights are stored as 8-bit integers, in blocks."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class Quantised(NamedTuple):
-    """int8 codes. Each block along their last axis has its own scale and zero point."""
+    """Weights as int8 codes. A weight is (code - zero point) x scale, and each block has its own of those two."""
 
     codes: Tensor  # (..., blocks * block size)
     scales: Tensor  # (..., blocks)

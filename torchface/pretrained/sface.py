@@ -22,12 +22,12 @@ STEM_CHANNELS = 32
 # The channels and stride of each pair of a depthwise and a pointwise convolution.
 BLOCKS = ((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1))
 LAST_SIDE = 7
-# The file's weights share a scale in runs of this many.
+# In the published file, each block of this many weights shares one scale.
 QUANTISATION_BLOCK = 64
-# What its batch norms add to the variance: after a convolution, and around the linear layer.
+# The small number that batch normalisation adds to the variance, after a convolution and around the linear layer.
 CONVOLUTION_EPSILON, HEAD_EPSILON = 1e-3, 2e-5
-# The first layers have large maps and few weights, and the rest the reverse. So a CPU's cache is best used by taking
-# one face for each thread through these, and a batch through the rest.
+# The early layers have large feature maps and few weights, and the later layers have the opposite. To stay within a
+# CPU's cache, each thread takes one face at a time through the early layers, and a whole batch through the rest.
 EARLY_LAYERS = 12
 CPU_BATCH, GPU_BATCH = 16, 256
 
@@ -56,7 +56,7 @@ class SFace(PretrainedNetwork):
 
     @torch.no_grad()
     def embed(self, faces: Tensor) -> Tensor:
-        """`forward` for any number of faces, in batches that suit the device."""
+        """Gives what `forward` gives for any number of faces, in batches that suit the device."""
         self.load_pretrained()
         if torch.compiler.is_compiling():  # an exported graph cannot loop over a size that is left open
             return self(faces)
@@ -96,7 +96,7 @@ class SFace(PretrainedNetwork):
 
 
 class _QuantisedLayer(nn.Module):
-    """Saves its weight in int8, and works with a float copy that it makes on loading."""
+    """A layer whose weight is saved in int8. It computes with a float copy, which it makes on loading."""
 
     codes: Tensor
     scales: Tensor
@@ -118,7 +118,7 @@ class _QuantisedLayer(nn.Module):
     def _load_from_state_dict(self, *args: Any) -> None:
         super()._load_from_state_dict(*args)
         self._in_bfloat16 = ()
-        with torch.inference_mode(False):  # the weight outlives the call that first needed it
+        with torch.inference_mode(False):  # the weight is kept, so it must also be usable outside inference mode
             weight = Quantised(self.codes, self.scales, self.zero_points).dequantised()
             self.weight = weight.unflatten(1, (-1, self.size, self.size)).contiguous(memory_format=torch.channels_last)
 
@@ -153,7 +153,8 @@ class _Head(_QuantisedLayer):
         self.register_buffer("shift", torch.empty(channels))
 
     def forward(self, x: Tensor) -> Tensor:
-        # Both are stored channels last, so in that order neither is copied.
+        # The input and the weight both have their channels last in memory, so flattening them in that order copies
+        # neither.
         x = torch.addcmul(self.shift, x.permute(0, 2, 3, 1), self.gain)
         return linear(x.flatten(1), self.weight.permute(0, 2, 3, 1).flatten(1), self.bias)
 
@@ -165,5 +166,5 @@ def _batch_norm(file: OnnxFile, name: str, epsilon: float) -> tuple[Tensor, Tens
 
 
 def _folded(weight: Quantised, gain: Tensor, shift: Tensor) -> dict[str, Tensor]:
-    """A layer with the batch norm that follows it. That changes only the scales, so nothing is rounded again."""
+    """Merges a batch norm into the layer before it. Only the scales change, so no weight is rounded a second time."""
     return weight._replace(scales=weight.scales * gain[:, None])._asdict() | {"bias": shift}

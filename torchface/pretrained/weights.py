@@ -66,8 +66,11 @@ def require_weights() -> None:
 
 
 def fetch(weights: Weights) -> Path:
-    """The checked file: from the folder in `TORCHFACE_WEIGHTS` if that is set, or else the hub or its local cache."""
-    _require_package("onnx")  # it reads the file, so without it a download would be wasted
+    """Finds a weight file and checks its hash.
+
+    It comes from the folder in `TORCHFACE_WEIGHTS` if that is set, and otherwise from the hub or the hub's local cache.
+    """
+    _require_package("onnx")  # onnx reads the file, so without it a download would be wasted
     folder = os.environ.get(FOLDER_VARIABLE)
     path = Path(folder).expanduser() / weights.file if folder else _from_hub(weights)
     try:
@@ -103,7 +106,8 @@ def _from_hub(weights: Weights) -> Path:
 def _download(weights: Weights, revision: str) -> Path:
     import huggingface_hub as hub
 
-    # A download retries for half a minute where there is no network. This asks once.
+    # Without a network, a download would keep trying for half a minute. Asking for the file's metadata first fails at
+    # once.
     address = hub.hf_hub_url(weights.repository, weights.file, revision=revision)
     hub.get_hf_file_metadata(address, timeout=HUB_TIMEOUT_SECONDS)
     print(

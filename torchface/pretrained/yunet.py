@@ -15,9 +15,9 @@ from torchface.pretrained.weights import YUNET
 
 # The channels through each stage of the backbone. Each stage works at half the resolution of the last.
 STAGES = ((16, 16), (16, 16, 32, 32, 64), (64, 64, 64), (64, 64, 64), (64, 64, 64))
-# The last three stages each propose a face at every cell, and their cells are this many pixels apart.
+# Each of the last three stages divides the picture into cells of this many pixels, and proposes a face at every cell.
 STRIDES = (8, 16, 32)
-# The channels of a proposal: class, box, objectness and landmarks.
+# How many numbers a proposal has for each part: its face score, its box, its object score and its landmarks.
 OUTPUTS = (1, 4, 1, 10)
 
 
@@ -29,7 +29,7 @@ class Proposals(NamedTuple):
     landmarks: Tensor  # (N, K, 5, 2): the eyes, the nose and the corners of the mouth, each pair left to right
 
     def best(self) -> "Proposals":
-        """The surest in each picture, without the axis K."""
+        """The proposal with the highest score in each picture. The result has no axis K."""
         rows, cells = torch.arange(self.scores.shape[0], device=self.scores.device), self.scores.argmax(1)
         return Proposals(*(values[rows, cells] for values in self))
 
@@ -44,7 +44,7 @@ class YuNet(PretrainedNetwork):
         self.stem = _Convolution(3, STAGES[0][0], size=3, stride=2, relu=True)
         self.stages = nn.ModuleList(nn.Sequential(*(_unit(*pair) for pair in pairwise(stage))) for stage in STAGES)
         width = STAGES[-1][-1]
-        # From the coarsest cells to the finest, as they run.
+        # These are listed in the order in which they run, from the coarsest cells to the finest.
         self.necks = nn.ModuleList(_unit(width, width) for _ in STRIDES)
         self.heads = nn.ModuleList(_unit(width, sum(OUTPUTS), relu=False) for _ in STRIDES)
 
@@ -53,9 +53,9 @@ class YuNet(PretrainedNetwork):
         return _decoded(outputs, cells)
 
     def likely(self, x: Tensor, least_score: float) -> tuple[Tensor, Proposals]:
-        """Only the proposals that reach a score, without the axis K, and the picture that each is from.
+        """The proposals that reach a score, as one flat list, and the index of the picture that each is from.
 
-        Nearly all cells see nothing, so this saves working out their boxes and landmarks.
+        Nearly all cells see no face, so this saves working out their boxes and landmarks.
         """
         outputs, cells = self._outputs(x)
         pictures, chosen = (_scores(outputs) >= least_score).nonzero().unbind(1)
@@ -79,7 +79,8 @@ class YuNet(PretrainedNetwork):
     def _state_from(self, file: OnnxFile) -> dict[str, Tensor]:
         layers = [[file[name] for name in names] for names in file.convolutions]
         layers[0][0] = layers[0][0].flip(1) * 255  # it was trained on BGR in 0-255
-        # The file has two layers for each output at each stride. Side by side, a stride's outputs run as one.
+        # At each stride, the file has two layers for each of the four outputs. They are joined here, so that one pair
+        # of layers computes all four.
         step = 2 * len(STRIDES)
         layers, heads = layers[: -step * len(OUTPUTS)], layers[-step * len(OUTPUTS) :]
         for start in reversed(range(0, step, 2)):
@@ -120,7 +121,7 @@ def _scores(outputs: Tensor) -> Tensor:
 
 
 def _decoded(outputs: Tensor, cells: Tensor) -> Proposals:
-    """From (..., 16) outputs, which measure in strides from their (..., 3) cells."""
+    """Turns (..., 16) outputs into pixels. They are offsets from their (..., 3) cells, in units of the stride."""
     _, box, _, landmarks = outputs.split(OUTPUTS, dim=-1)
     place, stride = cells[..., :2], cells[..., 2:]
     return Proposals(

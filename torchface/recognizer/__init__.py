@@ -1,1 +1,1 @@
-"""A whole recognizer: how it answers, learns, changes, and is kept."""
+"""The Recognizer: naming faces, fitting, enrolling and forgetting people, saving and loading."""

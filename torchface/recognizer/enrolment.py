@@ -15,7 +15,7 @@ from torchface.ops.devices import upload
 from torchface.ops.streams import collect
 from torchface.recognizer.inputs import Label, sorted_labels
 from torchface.recognizer.pipeline import Pipeline
-from torchface.recognizer.provenance import listed
+from torchface.recognizer.provenance import image_records
 from torchface.recognizer.subjects import subjects_in
 from torchface.stages import executor
 from torchface.stages.executor import run, transform
@@ -28,13 +28,13 @@ class Enrolment(NamedTuple):
     """What `enroll` did."""
 
     is_new: bool
-    added: int  # faces; those that the model already had are not added again
+    added: int  # how many faces were added; those that the model already had do not count
     resembles: list[Label]  # other people whom the faces would have been taken for
 
 
 @torch.no_grad()
 def enroll(model: Pipeline, name: Label, pictures: Any, force: bool) -> Enrolment:
-    """If it fails, the model stays as it was."""
+    """Adds the faces in these pictures to a new or known person. If that fails, the model stays as it was."""
     pixels, embeddings = _faces_of(model, name, pictures)
     is_new = name not in model.names
     column = len(model.names) if is_new else model.names.index(name)
@@ -49,7 +49,7 @@ def enroll(model: Pipeline, name: Label, pictures: Any, force: bool) -> Enrolmen
     if fresh:
         rows = torch.tensor(fresh)
         _add(model, name, column, pixels[rows], embeddings[rows], force)
-        model.provenance.trained = torch.cat([trained, listed(hashes[fresh], torch.full((len(fresh),), column))])
+        model.provenance.trained = torch.cat([trained, image_records(hashes[fresh], torch.full((len(fresh),), column))])
     if resembles := sorted_labels(others):
         notify(f"The faces enrolled as {name} also match {some(resembles)}. Check that they are different people")
     return Enrolment(is_new, len(fresh), resembles)
@@ -65,7 +65,7 @@ def _faces_of(model: Pipeline, name: Label, pictures: Any) -> tuple[Tensor, Tens
         raise UserError(f"None of the pictures shows one clear face, so {name} was not enrolled.")
     if len(kept) < len(offered):
         notify(f"{len(offered) - len(kept)} of the pictures do not look like faces, and are left out")
-    # `data` remembers what the stages that learn nothing made of these faces when the subjects were chosen.
+    # Choosing the subjects has already run the stages that learn nothing, and `data` has kept their outputs.
     return pixels[torch.from_numpy(kept)], collect(transform(model.features, data.subset(kept)).floats())
 
 
@@ -74,7 +74,7 @@ def _names_for(model: Pipeline, scores: Tensor) -> list[Any]:
 
 
 def _require_same_person(model: Pipeline, column: int, scores: Tensor, others: list[Label]) -> None:
-    if not model.calibration.state.tails:  # without a threshold, nothing tells
+    if not model.calibration.state.tails:  # without a threshold, there is no way to judge that
         return
     name, lenient = model.names[column], model.calibration.threshold(model.gallery_size, rate=DOUBTFUL_RATE)
     if 2 * len(others) > len(scores) or scores[:, column].max() < lenient:
@@ -88,7 +88,8 @@ def _require_same_person(model: Pipeline, column: int, scores: Tensor, others: l
 def _add(model: Pipeline, name: Label, column: int, pixels: Tensor, embeddings: Tensor, force: bool) -> None:
     before = copy.deepcopy(model.classifier), model.calibration.state.model_copy(deep=True), model.names
     is_new = column == len(model.names)
-    # Forced faces are added one by one, so that each can found a look of its own, as photos from childhood may need to.
+    # Forced faces are added one at a time, so that each can become a template of its own. Photos from childhood may
+    # need that.
     for faces in embeddings.split(1) if force and not is_new else [embeddings]:
         model.classifier.add(faces, column)
     _rename(model, [*model.names, name] if is_new else model.names)
@@ -103,7 +104,10 @@ def _add(model: Pipeline, name: Label, column: int, pixels: Tensor, embeddings: 
             "photos would not be named. Train again with everyone's photos, or add --force."
         )
     if named < len(pixels) / 2:
-        notify(f"Only {named} of these {counted(len(pixels), 'face')} would be named {name}. Training again is better")
+        notify(
+            f"Only {named} of these {counted(len(pixels), 'face')} would be named {name}. Training again with "
+            "everyone's photos would work better"
+        )
 
 
 def forget(model: Pipeline, name: Label) -> None:

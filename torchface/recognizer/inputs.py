@@ -20,7 +20,7 @@ Label = str | int | float
 
 
 def as_pictures(images: Any) -> Any:
-    """An indexable batch. One picture on its own becomes a batch of one."""
+    """Turns a caller's pictures into a batch that can be indexed. A single picture becomes a batch of one."""
     if isinstance(images, Tensor | np.ndarray):
         shape = images.shape
         return images[None] if len(shape) == 2 or (len(shape) == 3 and shape[2] == 3) else images
@@ -30,11 +30,11 @@ def as_pictures(images: Any) -> Any:
 
 
 def as_faces(faces: Any) -> Tensor:
-    """A caller's (N, C, H, W) faces as a tensor. Floats on another scale than 0-1 would be scored, and wrongly."""
+    """Turns a caller's (N, C, H, W) faces into a tensor. Floats in 0-255 are refused, as they would score wrongly."""
     faces = as_tensor(faces, torch.device("cpu"))
     if faces.dtype == torch.uint8 or torch.compiler.is_exporting() or not faces.numel():
         return faces
-    # There is room for noise and gradient steps.
+    # The limit is above 1, since added noise or gradient steps can take a pixel a little out of range.
     if not faces.is_floating_point() or faces.detach().max() > 4:
         raise UserError(f"Faces should be uint8, or floats in 0-1; got {faces.dtype} up to {faces.max():g}.")
     return faces
@@ -43,7 +43,7 @@ def as_faces(faces: Any) -> Tensor:
 def unpack(dataset: Any) -> tuple[list[Any], list[Any]]:
     """The pictures and labels of a Dataset."""
     if isinstance(dataset, FaceDataset) and dataset.transform is None and dataset.is_plain:
-        # Whole pictures, so that the recognizer's own cropping and resizing are the only ones.
+        # The pictures are passed on whole, so that only the recognizer crops and resizes them.
         return [dataset.source.content(sample) for sample in dataset.samples], dataset.targets
     items = [dataset[index] for index in range(len(dataset))] if hasattr(dataset, "__len__") else list(dataset)
     if not all(isinstance(item, tuple | list) and len(item) == 2 for item in items):
@@ -56,7 +56,7 @@ def picture_name(pictures: Sequence[Any], index: int) -> str:
 
 
 def require_readable(pictures: Sequence[Any], damage: Mapping[int, object]) -> None:
-    """`damage` says, by index, why a picture cannot be read."""
+    """Raises a UserError if `damage` has any entry. It gives the reason for each picture that cannot be read."""
     if damage:
         problems = (f"{picture_name(pictures, index)}: {damage[index]}" for index in sorted(damage))
         raise UserError(f"Cannot read {some(problems)}.")

@@ -1,4 +1,4 @@
-"""The Recognizer: a pipeline that can also learn, change, and be kept."""
+"""The Recognizer: a Pipeline that can also be fitted, changed, saved and loaded."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -16,14 +16,14 @@ from torchface.config import building
 from torchface.config.loading import load_config
 from torchface.config.schema import Config
 from torchface.data.images.loading import content_hashes
-from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spread
+from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spaced_indices
 from torchface.errors import UserError, notify, some
 from torchface.ops.devices import resolve_device
 from torchface.ops.precision import full_precision
 from torchface.recognizer import enrolment, saving
 from torchface.recognizer.inputs import Label, as_label, as_pictures, sorted_labels, unpack
 from torchface.recognizer.pipeline import Pipeline
-from torchface.recognizer.provenance import Provenance, listed
+from torchface.recognizer.provenance import Provenance, image_records
 from torchface.recognizer.subjects import subjects_in
 from torchface.stages import executor
 from torchface.stages.feature_set import FeatureSet
@@ -91,7 +91,7 @@ class Recognizer(Pipeline):
             preprocessor, features, as_classifier(KNN() if classifier is None else classifier), calibration
         )
         self.seed = seed
-        self.image = preprocessor.settings  # as they were given: `fit` settles the size anew each time
+        self.image = preprocessor.settings  # kept as they were given, since each `fit` works out the size again
 
     @classmethod
     def from_config(
@@ -116,7 +116,7 @@ class Recognizer(Pipeline):
 
     @classmethod
     def of_stages(cls, stages: Sequence[Any], config: Config) -> Self:
-        """These features and their classifier, with the rest of the config's settings."""
+        """Makes a recognizer from some features and their classifier, with the config's other settings."""
         people = config.data.classes == "people"
         return cls(stages[:-1], stages[-1], image=config.image, reject=config.reject, people=people, seed=config.seed)
 
@@ -140,7 +140,7 @@ class Recognizer(Pipeline):
         names = sorted_labels(given)
         column_of = {name: column for column, name in enumerate(names)}
         unsized = Preprocessor(self.image, self.preprocessor.detector)
-        preprocessor = unsized.sized_for(pictures[index] for index in spread(len(pictures)))
+        preprocessor = unsized.sized_for(pictures[index] for index in spaced_indices(len(pictures)))
         columns = np.array([column_of[label] for label in given])
         data, pixels = subjects_in(pictures, columns, preprocessor, self.features, self.device, seed=self.seed)
         if lost := [names[column] for column in np.setdiff1d(columns, data.labels)]:
@@ -148,8 +148,8 @@ class Recognizer(Pipeline):
         return self.fit_faces(data, names, preprocessor, content_hashes(pixels))
 
     def fit_faces(self, data: FeatureSet, names: Sequence[Label], preprocessor: Preprocessor, hashes: Tensor) -> Self:
-        """`fit`, for faces that `preprocessor` has cut out. `names` has one for each of `data.classes`."""
-        self.names = []  # should fitting fail, the old names must not be put to half-new stages
+        """Does the work of `fit` on faces that `preprocessor` has cut out. `names` has one for each class of `data`."""
+        self.names = []  # if fitting fails halfway, the model must count as unfitted and not answer with its old names
         self.preprocessor = preprocessor
         executor.fit(self.stages, data)
         self.classifier.classes = torch.arange(len(names), device=self.device)
@@ -160,7 +160,7 @@ class Recognizer(Pipeline):
                 "the threshold for strangers comes from the training set alone"
             )
         self.calibration.fit(self.features, self.classifier, data, names, prior)
-        self.names, self.provenance = list(names), Provenance(listed(hashes, torch.from_numpy(data.columns)))
+        self.names, self.provenance = list(names), Provenance(image_records(hashes, torch.from_numpy(data.columns)))
         return self
 
     def set_rejection(self, false_accept_rate: float | None = None, margin: float | None = None) -> None:

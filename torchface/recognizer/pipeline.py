@@ -34,7 +34,7 @@ SECOND_FACE_STRICTNESS = 1000
 
 
 class Pipeline(nn.Module):
-    """The parts of a recognizer, in the order that a picture meets them, and all that it answers with them."""
+    """The parts of a recognizer, in the order in which a picture meets them, and the methods that use them."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Pipeline(nn.Module):
         self.features = Chain(features)  # face -> embedding
         self.classifier = classifier  # embedding -> a score for each name
         self.calibration = calibration  # scores -> a name, or why not
-        self.names: list[Label] = []  # by column
+        self.names: list[Label] = []  # the name of each column of scores
         self.provenance = Provenance()
         self.seed = 0
 
@@ -70,7 +70,7 @@ class Pipeline(nn.Module):
         return [match for first, faces in self._faces_in(images) for match in self.identify_faces(faces, first)]
 
     def _faces_in(self, images: Any) -> Iterator[tuple[int, list[list[FaceCrop]]]]:
-        """Runs of pictures: the index of the first, and the faces in each."""
+        """Finds the faces, a batch of pictures at a time. It yields the first picture's index and each one's faces."""
         pictures = as_pictures(images)
         for first in range(0, len(pictures), PICTURES_AT_ONCE):
             found: list[Any] = self.preprocessor(pictures[first : first + PICTURES_AT_ONCE])
@@ -81,7 +81,7 @@ class Pipeline(nn.Module):
             yield first, found
 
     def identify_faces(self, by_picture: Sequence[Sequence[FaceCrop]], first: int = 0) -> list[Match]:
-        """`identify`, for faces that are already cut out. The pictures are numbered from `first`."""
+        """Does the work of `identify` on faces that are already cut out. The pictures are numbered from `first`."""
         places = [(index, face.box) for index, faces in enumerate(by_picture, first) for face in faces]
         scores, are_faces, qualities = self.score([face for faces in by_picture for face in faces])
         kept = [index for index, is_face in enumerate(are_faces) if is_face]
@@ -110,7 +110,7 @@ class Pipeline(nn.Module):
     def decide(
         self, scores: Tensor, places: Sequence[tuple[int, Box | None]], qualities: Sequence[float | None] = ()
     ) -> list[Match]:
-        """A Match for each row of scores. `places` has each face's picture and box."""
+        """Turns each row of scores into a Match. `places` has each face's picture number and box."""
         columns, best, leads = (part.tolist() for part in top_two(scores))
         reasons = self.calibration.reasons(self.gallery_size, columns, best, leads)
         matches = [
@@ -120,9 +120,10 @@ class Pipeline(nn.Module):
         return self._with_each_name_once(matches)
 
     def _with_each_name_once(self, matches: list[Match]) -> list[Match]:
-        """Two faces in one picture are nearly always two people, and often relatives who look alike.
+        """Refuses a second match for the same name in one picture, unless its score is very high.
 
-        So the weaker of two matches for one name must be far surer. It still can be, in a mirror or a collage.
+        Two faces in one picture are nearly always two people, and often relatives who look alike. In a mirror or a
+        collage they really are one person, and then the score is high enough.
         """
         settings, taken = self.calibration.settings, set()
         if not settings or settings.false_accept_rate == 1:
@@ -137,7 +138,7 @@ class Pipeline(nn.Module):
             taken.add((match.image, match.name))
         return matches
 
-    # The same steps, stopping earlier
+    # The next methods take the same steps as `identify`, but stop earlier.
 
     @torch.no_grad()
     def predict(self, images: Any) -> list[Any]:
@@ -217,26 +218,28 @@ class Pipeline(nn.Module):
         scores = self.pair_scores(first, second, false_accept_rate).cpu()
         verdict = Verdict(float(scores[0, 0]) >= threshold, float(scores[0, 0]), threshold)
         verdict.boxes, verdict.face_counts = (first_boxes[0], second_boxes[0]), (len(first), len(second))
-        # Each pair of faces is one more chance of a false match, so they share the rate between them.
+        # Every further pair of faces is one more chance of a false match, so the rate is divided by the number of
+        # pairs.
         if not verdict.same and scores.max() >= self.pair_threshold(false_accept_rate / scores.numel()):
             row, column = divmod(int(scores.argmax()), len(second))
             verdict.other_match = OtherMatch((first_boxes[row], second_boxes[column]), float(scores.max()))
         return verdict
 
     def _true_faces(self, faces: Sequence[FaceCrop], picture: str) -> tuple[Tensor, list[Box | None]]:
-        """The pixels and boxes of those crops of one picture that look like faces. None at all is an error."""
+        """The pixels and boxes of one picture's crops that look like faces. If none does, that is an error."""
         if not faces or not (are_faces := self.calibration.are_faces(pixels := self.stacked(faces))).any():
             raise UserError(f"No face was found in {picture}.")
         return pixels[are_faces], [face.box for face in compress(faces, are_faces.tolist())]
 
     @torch.no_grad()
     def pair_scores(self, first: Tensor, second: Tensor, false_accept_rate: float) -> Tensor:
-        """The (N, M) scores that `verify` holds against its threshold, for N and M faces of the model's size."""
+        """The (N, M) scores that `verify` compares with its threshold, for N and M faces of the model's size."""
         pixels, sizes = torch.cat([first, second]), [len(first), len(second)]
         scores = self.classifier.similarities(*self.features(pixels).flatten(1).split(sizes))
         if (confirming := confirming_stages(self.features)) is None:
             return scores
-        # The lower of the two opinions counts, each measured from its own threshold.
+        # A pair must pass both the model's threshold and SFace's. SFace's score is shifted so that the two thresholds
+        # coincide, and the lower score counts.
         a, b = confirming(pixels).split(sizes)
         shift = self.pair_threshold(false_accept_rate) - confirming_threshold(false_accept_rate)
         return scores.minimum(inner(a, b) + shift)
@@ -261,7 +264,7 @@ class Pipeline(nn.Module):
         return max(tail.threshold(false_accept_rate) for tail in tails)
 
     def _largest_faces(self, images: Any) -> Iterator[tuple[Tensor, list[bool]]]:
-        """Runs of pictures: the pixels of their largest faces, and which of them have one."""
+        """Yields, a batch of pictures at a time, the pixels of their largest faces and whether each picture has one."""
         pictures = as_pictures(images)
         if (pixels := self.preprocessor.ready(pictures)) is not None:
             for first in range(0, len(pixels), step := 8 * PICTURES_AT_ONCE):
@@ -279,7 +282,7 @@ class Pipeline(nn.Module):
         """A black (1, C, H, W) input."""
         return torch.zeros((1, *self.preprocessor.shape), dtype=torch.uint8, device=self.device)
 
-    # State
+    # What the model is made of, and what it has learned.
 
     @property
     def device(self) -> torch.device:
@@ -308,7 +311,7 @@ class Pipeline(nn.Module):
 
     @property
     def prior(self) -> Prior:
-        """How strangers were measured to score with its recipe, if they were."""
+        """How strangers were measured to score with this recipe. It is empty if the recipe is not a shipped one."""
         return prior_for(self.preprocessor, self.stages, self.calibration.settings)
 
     def train(self, mode: bool = True) -> Self:
@@ -326,7 +329,10 @@ class Pipeline(nn.Module):
             raise UserError("This Recognizer has learned nothing yet. Call fit first.")
 
     def _require_features(self) -> None:
-        """Features that learn nothing need no `fit`, as long as a detector or a setting tells the faces' size."""
+        """Raises a UserError if the features cannot be used yet.
+
+        Features that learn nothing need no `fit`, as long as a detector or a setting gives the size of the faces.
+        """
         settings = self.preprocessor.settings
         if learns_anything(self.features) or not (settings.size or settings.detect):
             self.require_fitted()

@@ -1,4 +1,4 @@
-"""Whether a prior holds for a model. It says nothing of any recipe but the one that it was measured with."""
+"""Finding a model's prior: how strangers were measured to score, which holds only for the very same recipe."""
 
 import math
 from typing import Any
@@ -11,7 +11,8 @@ from torchface.data.images.preprocessor import Preprocessor
 from torchface.detection.registry import DETECTORS
 from torchface.stages.chain import Chain
 
-# Faces keep their own proportions, so rounding leaves their size a little off the one that was asked for.
+# Faces keep their proportions when they are resized, so rounding leaves their size a little off the one that was asked
+# for.
 SIDE_TOLERANCE = 0.05
 
 
@@ -34,7 +35,7 @@ def _is_same(measured: Recipe, recipe: Recipe) -> bool:
 
 
 def _without_branch_names(chain: Any) -> list[Any]:
-    """Neither the names of branches nor their order changes a score, so they are sorted by the stages in them."""
+    """The stages, for comparing. The names and order of branches change no score, and are dropped."""
 
     def anonymous(spec: dict[str, Any]) -> Any:
         if "branches" not in spec:

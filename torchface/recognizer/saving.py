@@ -1,4 +1,4 @@
-"""A recognizer as tensors and plain settings, and back."""
+"""Turning a recognizer into tensors and plain settings for its file, and rebuilding it from them."""
 
 import json
 import math
@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torchface.calibration.calibration import CalibrationState
 from torchface.config import building, plugins, specs, yaml_text
 from torchface.config.paths import without_folders
-from torchface.config.plugins import OWN_MODULE
+from torchface.config.plugins import UNREGISTERED
 from torchface.config.registry import BY_FULL_NAME
 from torchface.config.specs import Spec
 from torchface.errors import MissingExtraError, TooLargeError, UserError, notify, some
-from torchface.model_file import own_state, storage
+from torchface.model_file import storage, user_state
 from torchface.recognizer.inputs import as_label
 from torchface.recognizer.pipeline import Pipeline
 from torchface.recognizer.provenance import Provenance
@@ -29,7 +29,8 @@ from torchface.stages.wrapping import Frozen, as_classifier, as_stage
 
 Model = TypeVar("Model", bound=Pipeline)
 
-# The user's code is not saved, so a model that has any keeps its scores for a few patterns, to tell if it has changed.
+# The code of a user's stage is not saved. Such a model therefore stores its scores for a few fixed patterns, and
+# loading compares them to see whether the code has changed.
 PROBE_SCORES = "probe_scores"
 DEVICE_TOLERANCE = 0.01  # as a share of the largest score
 
@@ -39,7 +40,7 @@ class UnsavableError(UserError):
 
 
 def save(model: Pipeline, path: str | Path) -> None:
-    """A model with stages of the user's is first read back, and refused if it would not come back the same."""
+    """Saves a model. If it has a user's stages, it is first loaded back, and refused if it would then differ."""
     chain, given = building.describe_chain(model.stages, full_names=True)
     settings: dict[str, Any] = {
         "features": chain[:-1],
@@ -50,7 +51,7 @@ def save(model: Pipeline, path: str | Path) -> None:
         "seed": model.seed,
         "names": model.names,
         "calibration": model.calibration.state.model_dump(),
-        # A model is passed on, and a whole path would tell its owner's name.
+        # Models get shared, and a full path would often reveal its owner's name.
         "test_source": without_folders("", model.provenance.test_source),
     }
     hashes = {"provenance.trained": model.provenance.trained, "provenance.tested": model.provenance.tested}
@@ -65,10 +66,10 @@ def _add_users_state(
 ) -> None:
     """Adds what the user's `stages` hold to `tensors` and `settings`, and checks that it can be read back."""
     for spec, stage in zip(users_specs, stages, strict=True):
-        if OWN_MODULE in spec and isinstance(stage, EstimatorStage):
-            spec[OWN_MODULE]["is_estimator"] = True
+        if UNREGISTERED in spec and isinstance(stage, EstimatorStage):
+            spec[UNREGISTERED]["is_estimator"] = True
     try:
-        settings["own_state"], unsaved = own_state.gather(model, tensors)
+        settings["own_state"], unsaved = user_state.gather(model, tensors)
     except MissingExtraError as error:
         raise UnsavableError(f"The model was not saved. {error}") from None
     settings["given_tensors"] = [
@@ -78,10 +79,11 @@ def _add_users_state(
         for name in stage.starting_state.untouched(stage)
     ]
     tensors[PROBE_SCORES] = _probe_scores(model)
-    # A module without a name cannot be made anew, so it is only on loading that its scores are compared.
-    if all(OWN_MODULE in spec and not spec[OWN_MODULE].get("is_estimator") for spec in users_specs):
+    # An unregistered module cannot be constructed again here, so its scores can be compared only when the user loads
+    # it.
+    if all(UNREGISTERED in spec and not spec[UNREGISTERED].get("is_estimator") for spec in users_specs):
         return
-    unnamed = [copy_of(stage) for spec, stage in zip(users_specs, stages, strict=True) if OWN_MODULE in spec]
+    unnamed = [copy_of(stage) for spec, stage in zip(users_specs, stages, strict=True) if UNREGISTERED in spec]
     if problem := _trial_load(model, tensors, settings, unnamed):
         cause = f" A model file cannot hold {some(unsaved)}." if unsaved else ""
         raise UnsavableError(
@@ -92,10 +94,10 @@ def _add_users_state(
 
 
 def _trial_load(model: Pipeline, tensors: dict[str, Tensor], settings: dict[str, Any], unnamed: list[Stage]) -> str:
-    """What would go wrong on loading this, if anything."""
+    """Tries to load the model from what is about to be saved. It returns what went wrong, or "" if nothing did."""
     for stage in unnamed:
         if isinstance(stage, EstimatorStage):
-            stage.estimator_ = None  # only the file is to bring it back
+            stage.estimator_ = None  # the trial must show that the saved tensors alone restore it
     try:
         loaded = _rebuild(type(model), tensors, json.loads(json.dumps(settings)), model.device, unnamed, True)
         return "" if _scores_as_saved(loaded, tensors, tolerance=1e-5) else "it would give other scores"
@@ -111,7 +113,7 @@ def load(cls: Callable[..., Model], path: str | Path, device: torch.device, modu
         titles = list(map(_title, users_specs))
     except Exception:
         raise storage.damaged(path) from None
-    code_is_given = bool(modules) or any(OWN_MODULE not in spec for spec in users_specs)
+    code_is_given = bool(modules) or any(UNREGISTERED not in spec for spec in users_specs)
     unnamed = _supply(users_specs, modules, settings["classifier"])
     try:
         model = _rebuild(cls, tensors, settings, device, unnamed, code_is_given)
@@ -131,32 +133,32 @@ def load(cls: Callable[..., Model], path: str | Path, device: torch.device, modu
 
 
 def _users_specs(chain: list[Spec]) -> list[Spec]:
-    """The very specs, those in branches too, of the stages that are not built in."""
+    """The specs of all the stages that are not built in, also in branches. They are not copies."""
     return [spec for spec in specs.leaves(chain) if spec.keys().isdisjoint(BY_FULL_NAME)]
 
 
 def _title(spec: Spec) -> str:
     ((kind, settings),) = spec.items()
-    return settings["type"] if kind == OWN_MODULE else kind
+    return settings["type"] if kind == UNREGISTERED else kind
 
 
 def _supply(users_specs: list[Spec], modules: list[Any], classifier: Spec) -> list[Stage]:
-    """The stages for the specs that have no name, after making sure that there is code for all the others.
+    """Makes sure that there is code for each of the user's stages, and returns the stages that are not registered.
 
-    `modules` may stand in for all of the user's stages, and the specs are then changed to say so.
+    The caller's `modules` may also stand in for registered stages. Their specs are then changed to say so.
     """
     if len(modules) == len(users_specs):
         for index, spec in enumerate(users_specs):
             spec.clear()
-            spec[OWN_MODULE] = {"index": index}
-    kinds = (kind for spec in users_specs for kind in spec if kind != OWN_MODULE)
+            spec[UNREGISTERED] = {"index": index}
+    kinds = (kind for spec in users_specs for kind in spec if kind != UNREGISTERED)
     if missing := [kind for kind in kinds if not plugins.users_class(kind)]:
         raise UserError(
             f"This model needs {some(dict.fromkeys(missing))}, whose code is not saved in it. "
             f"To supply it, {plugins.how_to_supply(missing[0])}"
         )
-    unnamed = [spec for spec in users_specs if OWN_MODULE in spec]
-    if not modules and all(spec[OWN_MODULE].get("is_estimator") for spec in unnamed):  # the file holds them whole
+    unnamed = [spec for spec in users_specs if UNREGISTERED in spec]
+    if not modules and all(spec[UNREGISTERED].get("is_estimator") for spec in unnamed):  # the file holds them whole
         return [EstimatorClassifier(None) if spec is classifier else EstimatorFeature(None) for spec in unnamed]
     if len(unnamed) != len(modules):
         raise UserError(
@@ -193,12 +195,13 @@ def _rebuild(
     trained, tested = (state.pop(f"provenance.{name}").view(-1, 2) for name in ("trained", "tested"))
     model.provenance = Provenance(trained, tested, dict(settings["test_source"]))
     with ExitStack() as stack:
-        # Loading counts as a fit. A later fit starts from the constructor's state and the tensors that were given.
+        # Loading is treated as a fit, so that a later fit can undo it. That fit then starts from the constructor's
+        # state, with the tensors that the user had put in before training.
         _set_tensors(model, {name: state[name] for name in settings.get("given_tensors", ()) if name in state})
         for stage in executor.parts(model.stages):
             if executor.learns(stage) and not (stage.is_built_in or isinstance(stage, EstimatorStage)):
                 stack.enter_context(executor.being_fitted(stage))
-        own_state.restore(model, settings.get("own_state", {}), state, device, code_is_given)
+        user_state.restore(model, settings.get("own_state", {}), state, device, code_is_given)
         model.load_state_dict(state)
     face = _probes(model.to(device))[:1]
     model.calibration.are_faces(face)
@@ -211,7 +214,7 @@ def _rebuild(
 
 
 def _set_tensors(model: Pipeline, tensors: dict[str, Tensor]) -> None:
-    """Puts copies of the tensors in their places, where the constructors have made such places."""
+    """Copies the tensors into the model, wherever a constructor has already made a parameter or buffer for them."""
     layers = dict(model.named_modules())
     for key, tensor in tensors.items():
         path, _, name = key.rpartition(".")
@@ -222,7 +225,7 @@ def _set_tensors(model: Pipeline, tensors: dict[str, Tensor]) -> None:
 
 
 def _probes(model: Pipeline) -> Tensor:
-    """A few fixed patterns of a face's size: waves, from long to short."""
+    """Three fixed test patterns of a face's size, which are long, medium and short waves."""
     phases = torch.arange(math.prod(model.preprocessor.shape), dtype=torch.float64) * torch.tensor([[0.01], [0.3], [2]])
     return (128 + 100 * phases.sin()).to(torch.uint8).view(-1, *model.preprocessor.shape).to(model.device)
 
@@ -240,7 +243,7 @@ def _scores_as_saved(model: Pipeline, tensors: dict[str, Tensor], tolerance: flo
 
 
 def _find_data(test_source: dict[str, Any], config_file: Path) -> None:
-    """The model has only the last part of its data's path. The run folder's config has all of it."""
+    """Restores the full path of the model's data from the run's config.yaml. The model has only its last part."""
     with suppress(OSError, UserError, LookupError, TypeError, AttributeError):
         whole, recorded = yaml_text.read(config_file)["data"], test_source["data"]
         recorded |= {

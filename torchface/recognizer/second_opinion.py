@@ -1,7 +1,7 @@
-"""Having the pretrained network confirm that two faces are one person's, in a model where it is only one branch.
+"""Letting SFace confirm that two faces are one person's, in a model that has SFace as one of its branches.
 
-Features that learned from some people make faces of another kind, such as babies, all look alike. Their threshold for
-pairs then fails on those faces. SFace's balanced embedding does not, so a pair must pass by both.
+To features that were learned from adults, all babies look alike, so their threshold for pairs fails on babies. SFace's
+balanced embedding has no such weakness. A pair must therefore pass both the model's test and SFace's.
 """
 
 from torchface.calibration.shipped_priors import PRIORS

@@ -1,4 +1,7 @@
-"""Which face in a labelled photo is the person's: the one that fits their other photos."""
+"""Choosing the subject of a labelled photo: the face that best fits the person's other photos.
+
+A face's fit is measured on a scale where 0 is a typical stranger and 1 is a typical photo of the person.
+"""
 
 from collections.abc import Callable
 from itertools import compress
@@ -27,8 +30,7 @@ MAX_SEARCHED = 2000
 # A photo is left out for not fitting its person only if the features separate that person from strangers by this many
 # standard deviations.
 CLEAR_SEPARATION = 4
-# One face in a photo is plainly the person's if its fit leads by this much. A stranger's fit is 0, and the person's
-# usual fit is 1.
+# One face in a photo is clearly the person's if its fit exceeds that of every other face by this much.
 PLAIN_LEAD = 0.5
 # Embeddings are compared at unit length. Within this squared distance, a cosine of 0.9, two are copies of one shot.
 NEAR_COPY = 0.2
@@ -43,7 +45,10 @@ def subjects_in(
     fitted: bool = False,
     seed: int = 0,
 ) -> tuple[FeatureSet, Tensor]:
-    """The subject of each of a caller's pictures that clearly has one, and those faces' pixels."""
+    """Finds the subject of each picture, and returns those faces as a FeatureSet and as pixels.
+
+    A picture with no clear subject is left out.
+    """
     if (pixels := preprocessor.ready(pictures)) is not None:
         return FeatureSet.of(upload(pixels, device), labels, device, seed), pixels
     batch = load_faces(pictures, preprocessor)
@@ -72,11 +77,13 @@ def choose_subjects(
     name_of: Callable[[int], str],
     fitted: bool = False,
 ) -> np.ndarray:
-    """The rising indices of the `faces` to learn from, at most one from each photo. The user is told of the rest.
+    """The sorted indices of the `faces` to learn from, at most one from each photo. A note lists the photos left out.
 
-    `photos` has each face's photo, whose largest face comes first, and `status` each photo's DetectionStatus.
+    `photos` gives the photo that each face is in, and a photo's largest face comes first. `status` gives each photo's
+    DetectionStatus.
     """
-    # Features that learn from people must first be fitted to these very faces, and then tell them apart only roughly.
+    # Features that learn from people would first have to be fitted to these very faces, and can then tell them apart
+    # only roughly.
     is_rough = executor.depends_on_people(features) and not fitted
     if is_rough and len(np.unique(photos)) == len(photos):
         return np.arange(len(photos))
@@ -111,10 +118,10 @@ def choose_subjects(
 
 
 def _form_a_look(embeddings: Tensor, odd: np.ndarray, others: np.ndarray, halfway: float) -> np.ndarray:
-    """Which faces that fit none of a person's usual photos are still theirs, as photos from their childhood are.
+    """Says which of the `odd` faces, which fit none of a person's usual photos, are still that person's.
 
-    Such a face is within the squared distance `halfway` of another odd face, which is no copy of it. A face that is as
-    near to someone else's was filed under the wrong name.
+    Photos from childhood are an example. Such a face lies within the squared distance `halfway` of another odd face
+    that is not a copy of it. If it lies just as near to someone else's face, it was filed under the wrong name.
     """
     among_odd = torch.cdist(embeddings[odd], embeddings[odd]).square().cpu().numpy()
     nearest = np.where(among_odd < NEAR_COPY, np.inf, among_odd).min(1)
@@ -123,7 +130,7 @@ def _form_a_look(embeddings: Tensor, odd: np.ndarray, others: np.ndarray, halfwa
 
 
 def _subject(fits: np.ndarray, status: DetectionStatus) -> int | None:
-    """The place of the person's face among a photo's, from how well each fits. None if nothing tells."""
+    """Which of a photo's faces is the person's, judged by their `fits`. It is None if that is unclear."""
     if len(fits) == 1:
         return 0
     second, best = np.argsort(fits, stable=True)[-2:].tolist()
@@ -134,7 +141,7 @@ def _subject(fits: np.ndarray, status: DetectionStatus) -> int | None:
 
 def _embeddings(faces: FeatureSet, features: Chain, fitted: bool) -> Tensor:
     if not fitted:
-        # The labels are in doubt, so each face is taken for a person of its own.
+        # The labels are the very thing in doubt, so for this fit each face counts as a different person.
         features = executor.unfitted(features, clamp_to_data=True)
         executor.fit(features, faces.relabelled(np.arange(len(faces))))
     return F.normalize(collect(executor.transform(features, faces).floats()).flatten(1))
@@ -143,15 +150,16 @@ def _embeddings(faces: FeatureSet, features: Chain, fitted: bool) -> Tensor:
 class _Fits(NamedTuple):
     """How well each of a person's faces fits their other photos."""
 
-    values: np.ndarray  # 1 as well as is usual, and 0 as a stranger would
-    is_clear: bool = False  # whether these features keep those two clearly apart
-    halfway: float = 0  # the squared distance between them
+    values: np.ndarray  # 1 for a typical photo of the person, and 0 for a typical stranger
+    is_clear: bool = False  # whether the features clearly separate the person from strangers
+    halfway: float = 0  # the squared distance that lies midway between a fit of 0 and a fit of 1
 
 
 def _fits(embeddings: Tensor, persons_faces: np.ndarray, photos: np.ndarray, others: np.ndarray) -> _Fits:
     """How well each of a person's faces fits their other photos.
 
-    With many near-copies, every other photo would seem odd. So the faces are also compared with the other photos alone.
+    Beside a burst of near-copies, all their other photos would seem odd. So the faces are compared a second time with
+    the copies left out, and the better fit counts.
     """
     with_all = _fits_with(embeddings, persons_faces, photos, others, np.unique(photos))
     is_copy = (
@@ -188,7 +196,7 @@ def _fits_with(
     usual_stranger = float(np.median(strangers))
     gap = usual_stranger - float(np.median([costs[photos == photo].min() for photo in compared]))
     is_apart = len(strangers) > 2 and gap > CLEAR_SEPARATION * robust_spread(strangers)
-    # With two photos, the usual fit is that of the likest pair of faces, who may be so by chance.
+    # With only two photos, the typical fit is that of their most similar faces, which may be similar by chance.
     if gap <= 0 or (len(compared) == 2 and not is_apart):
         return _Fits(np.ones(len(persons_faces)))
     return _Fits((usual_stranger - costs) / gap, is_apart and len(compared) > 2, usual_stranger - gap / 2)

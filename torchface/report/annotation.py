@@ -17,7 +17,7 @@ def _font(character: str, size: int) -> ImageFont.FreeTypeFont:
 
 
 def annotated(image: Image.Image, matches: Sequence[Match]) -> Image.Image:
-    """The copy has none of the original's metadata."""
+    """A copy of the picture with a box and a name on each face. It has none of the original's metadata."""
     copy = Image.frombytes("RGB", image.size, image.convert("RGB").tobytes())
     draw = ImageDraw.Draw(copy)
     for match in matches:

@@ -15,9 +15,10 @@ from PIL import Image
 
 from torchface.report.lettering import FONT_POINTS, font_families, inches, legible
 
-# Pixels an inch on a page. A PNG file has SHARPNESS times as many, which is over 300 in a column of a paper.
+# The report shows a figure at DPI pixels an inch. Its PNG file has SHARPNESS times as many, so that it still has over
+# 300 when it is shrunk to one column of a paper.
 DPI, SHARPNESS = 110, 2
-# In inches. A figure this narrow, with text of FONT_POINTS, can be read whole on a phone.
+# These are in inches. A figure of this width, with text of FONT_POINTS, can be read on a phone without zooming.
 WIDTH, TITLE_HEIGHT = 5.05, 0.35
 TITLE_POINTS = 12
 INK, MUTED, BLUE, ORANGE = "#1c2430", "#667085", "#2563c9", "#e4572e"
@@ -46,7 +47,7 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def styled(texts: Iterable[object] = ()) -> Iterator[None]:
-    """Figures are made inside this, with fonts for all of `texts`."""
+    """Applies torchface's style to the figures that are made inside it, with fonts that can draw all of `texts`."""
     for text in texts:
         legible(text, 200)
     with matplotlib.rc_context(_STYLE | {"font.family": font_families()}):
@@ -57,7 +58,7 @@ class StyledFigure(Figure):
     """A figure that keeps its look wherever it is drawn or saved, and shows in a notebook without pyplot."""
 
     def draw(self, renderer: RendererBase) -> None:
-        with styled():  # ticks are made only now
+        with styled():  # Matplotlib makes the ticks only when it draws, so they need the style too
             super().draw(renderer)
 
     def savefig(self, fname: Any, **options: Any) -> None:
@@ -72,8 +73,8 @@ class StyledFigure(Figure):
 
 @dataclass(frozen=True)
 class NamedFigure:
-    section: str  # of the report
-    name: str  # of its files
+    section: str  # the section of the report that shows it
+    name: str  # the name of its files, without the suffix
     title: str
     caption: str
     figure: Figure
@@ -96,5 +97,5 @@ def named(axes: Axes, section: str, name: str, title: str, caption: str) -> Name
 
 
 def as_rgb(pixels: np.ndarray) -> Image.Image:
-    """From (C, H, W) uint8, grey or colour."""
+    """Turns (C, H, W) uint8 pixels, grey or colour, into an RGB picture."""
     return Image.fromarray(np.repeat(pixels, 3 // len(pixels), axis=0).transpose(1, 2, 0))

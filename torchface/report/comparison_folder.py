@@ -143,7 +143,7 @@ def _write_page(
 
 
 def _write_events(folder: Path, comparison: Comparison) -> None:
-    """Each cell is a run, so that a protocol's charts have a colour for each method."""
+    """Writes each cell of the table as a TensorBoard run, so that each method gets its own colour in the charts."""
     with dashboard.events_in(folder) as writer:
         writer.add_text("table", markdown_block([*tables.plain_lines(comparison), dashboard.SMOOTHING]))
     methods, columns = (

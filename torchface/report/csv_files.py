@@ -17,5 +17,5 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """For a file in a folder that is being staged."""
+    """Writes a CSV file directly. The path must lie in the staging folder of an OutputFolder, which guards it."""
     path.write_bytes(csv_bytes(header, rows))

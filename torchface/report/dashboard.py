@@ -60,7 +60,7 @@ def events_in(folder: Path) -> SummaryWriter:
 
 
 def run_name(text: str) -> str:
-    """Users' text, as the name of a folder on any system."""
+    """Turns a user's text into a folder name that every operating system allows."""
     name = re.sub(r"[^\w=+,.-]+", "_", text.replace(" = ", "="))
     return name.encode()[:120].decode(errors="ignore").strip("._")
 
@@ -72,9 +72,10 @@ def write_session(
     rates: Mapping[str, float],
     curves: Mapping[str, np.ndarray] | None = None,
 ) -> None:
-    """A row of the HPARAMS tab, as a run of its own. `curves` have a value for each step from 1.
+    """Writes a run that appears as one row in TensorBoard's HPARAMS tab.
 
-    A running TensorBoard keeps the first settings that it read under a run's name, so other settings get another name.
+    Each of the `curves` has a value for every step, starting at step 1. The run's name includes a hash of the settings,
+    because a running TensorBoard never reads a run's settings a second time.
     """
     plain = {
         key: value if isinstance(value, int | float) else printable(specs.summary(value))
@@ -82,7 +83,8 @@ def write_session(
     }
     digest = hashlib.sha256(ascii((name, plain)).encode()).hexdigest()[:8]
     with events_in(folder / f"{run_name(name)}-{digest}") as writer:
-        # Without the first message, the tab takes its columns from every run, and not from the first that it finds.
+        # The first message would fix the tab's columns as those of this run. Without it, the tab shows the settings of
+        # all the runs.
         for message in hparams(plain, {})[1:]:
             writer._get_file_writer().add_summary(message)
         for tag, rate in rates.items():
@@ -119,7 +121,7 @@ def _run_settings(result: Result) -> dict[str, Any]:
 
 
 def dotted_settings(sections: Mapping[str, Any], chain: list[specs.Spec]) -> dict[str, Any]:
-    """A second stage of one kind is `pca#2`."""
+    """Every setting under its dotted name, such as `pca.components`. A second PCA would be called `pca#2`."""
     groups = {
         name: section for name, section in sections.items() if name not in ("features", "classifier", "report", "grid")
     }
@@ -138,7 +140,10 @@ def dotted_settings(sections: Mapping[str, Any], chain: list[specs.Spec]) -> dic
 
 
 def _steps(table: GridTable) -> tuple[list[int], str]:
-    """TensorBoard's x axis counts whole steps. This gives each column's step, and says what the steps stand for."""
+    """The step at which to plot each column of the grid, and a label that says what the steps mean.
+
+    TensorBoard's x axis can only show whole numbers, so fractions are multiplied by a power of ten.
+    """
     for digits in range(13):
         scaled = [value * 10**digits for value in table.positions or ()]
         if scaled and all(math.isclose(value, round(value), rel_tol=1e-4) and abs(value) < 2**53 for value in scaled):
@@ -157,7 +162,7 @@ def _add_curves(writer: SummaryWriter, folder: Path, table: GridTable) -> None:
 
     for row, rates in enumerate(table.rates[:MAX_CURVES]):
         add(writer, table.row_title(row), rates)
-    # TensorBoard gives a colour to each run, so curves in one chart each need their own.
+    # TensorBoard gives one colour to each run, so each curve that shares a chart must be written as a separate run.
     if 1 < len(rows := table.distinct_rows()) <= MAX_OVERLAID:
         for number, (title, row) in enumerate(rows.items(), 1):
             with events_in(folder / f"grid{number}_{run_name(title)}") as row_writer:
@@ -170,7 +175,7 @@ def _add_embedding(writer: SummaryWriter, result: Result) -> None:
         return
     labels = [printable(result.classes[index]).strip() or "?" for index in diagnostics.embedded_classes]
     thumbnails = None
-    if diagnostics.thumbnails is not None:  # they must be square floats
+    if diagnostics.thumbnails is not None:  # the projector needs square images, as floats
         images = map(as_rgb, diagnostics.thumbnails)
         squares = [np.asarray(ImageOps.pad(image, (THUMBNAIL, THUMBNAIL), color="white")) for image in images]
         thumbnails = torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2) / 255

@@ -19,12 +19,12 @@ from torchface.stages.diagnostics import Pictures
 SECTION = "Faces"
 GAP, LINE = 10, 19  # pixels
 
-# Some lines of caption with their colours, and the (C, H, W) images that stand side by side over them.
+# A tile is one or more (C, H, W) images side by side, with a caption under them. Each line of the caption has a colour.
 Tile = tuple[Sequence[tuple[str, str]], Sequence[np.ndarray | None]]
 
 
 def _stretched(image: np.ndarray) -> np.ndarray:
-    """Pixels as they are. Anything else, such as an eigenface, over its own range."""
+    """Leaves uint8 pixels unchanged. Other numbers, such as an eigenface's, are stretched from black to white."""
     if image.dtype == np.uint8:
         return image
     return (255 * (image - image.min()) / max(float(np.ptp(image)), 1e-30)).astype(np.uint8)
@@ -47,7 +47,7 @@ class _Sheet(Artist):
 
 
 def montage(rows: Sequence[Sequence[Tile]], image_width: int, left: float = 0.15) -> Axes:
-    """Rows of tiles. `image_width` and the axes' units are pixels on the page."""
+    """Draws the tiles in rows. `image_width` and the units of the returned axes are pixels on the page."""
     tiles = [tile for row in rows for tile in row]
     _, height, width = next(image.shape for _, images in tiles for image in images if image is not None)
     size = np.array([image_width, max(1, min(2 * image_width, round(image_width * height / width)))])

@@ -27,7 +27,7 @@ MAX_LEGEND = 14
 
 
 def spectrum(explained: np.ndarray, kept: int | None = None) -> Axes:
-    """Each component's share of the variance; on a log scale when there are many."""
+    """Plots each component's share of the variance, on a logarithmic scale if there are many components."""
     axes = plot_frame("Component", "Share of the variance (%)")
     numbers = np.arange(1, len(explained) + 1)
     axes.plot(numbers, 100 * explained, "o-" if len(numbers) <= 30 else "-", color=BLUE)
@@ -60,14 +60,14 @@ def _legend_dots(palette: np.ndarray) -> list[Line2D]:
 
 
 def _draw_dots(axes: Any, points: np.ndarray, shades: np.ndarray, palette: np.ndarray, size: float) -> None:
-    """Groups differ in the shape of their dots too, for printing in black and white."""
+    """Draws each group with its own colour and shape of dot, so that they also differ in black and white."""
     for number, marker in enumerate(MARKERS[: len(palette)]):
         chosen = shades % len(MARKERS) == number
         axes.scatter(*points[chosen].T, c=palette[shades[chosen]], marker=marker, s=size, linewidths=0, alpha=0.9)
 
 
 def scatter(points: np.ndarray, groups: np.ndarray, names: Sequence[str], axis_names: Sequence[str]) -> Axes:
-    """Two or three columns of points, one colour a group."""
+    """Plots points of two or three dimensions, with one colour for each group."""
     present, shades = np.unique(groups, return_inverse=True)
     palette = colours(len(present))
     labels = told_apart([names[group] for group in present], 200) if 1 < len(present) <= MAX_LEGEND else []
@@ -92,10 +92,10 @@ def _score_plot(sets: dict[str, tuple[np.ndarray, np.ndarray]], names: Sequence[
     labels = [*told_apart([names[index] for index in present], 200), "midpoint"]
     axes = plot_frame("Sample", "Score", labels)
     start = 0
-    for title, (own_scores, own_classes) in sets.items():
-        order = own_classes.argsort(stable=True)
-        points = np.column_stack([start + np.arange(len(order)), own_scores[order]])
-        _draw_dots(axes, points, np.searchsorted(present, own_classes[order]), colours(len(present)), 9)
+    for title, (set_scores, set_classes) in sets.items():
+        order = set_classes.argsort(stable=True)
+        points = np.column_stack([start + np.arange(len(order)), set_scores[order]])
+        _draw_dots(axes, points, np.searchsorted(present, set_classes[order]), colours(len(present)), 9)
         axes.text(start + len(order) / 2, 1.01, title, ha="center", color=MUTED, transform=axes.get_xaxis_transform())
         if start:
             axes.axvline(start, color=MUTED, linewidth=0.8)

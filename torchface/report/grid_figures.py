@@ -37,7 +37,7 @@ def matrix_axes(
     labels: tuple[str, str],
     colour_map: str,
 ) -> Axes:
-    """A labelled heat map. Plain text in place of ticks, which are slow to make by the dozen."""
+    """Draws a heat map. Its labels are plain text, because Matplotlib is slow to make dozens of ticks."""
     width, height = min(14, cell[0] * len(columns)), min(14, cell[1] * len(rows))
     longest = max(map(inches, columns))
     upright = longest + 0.04 > width / min(len(columns), MAX_LABELS)
@@ -104,13 +104,16 @@ def _heat_map(table: GridTable) -> Axes:
 
 
 def _places(table: GridTable) -> tuple[np.ndarray, np.ndarray]:
-    """Where the columns go on the x axis, in rising order, and that order."""
+    """The columns' positions on the x axis, sorted, and the order of the columns that sorts them."""
     places = np.array(table.positions or range(len(table.columns)))
     return np.sort(places), places.argsort()
 
 
 def _curves(table: GridTable, rows: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Axes:
-    """`rows` has the rates and their spreads by title. Of very many, an even sample is drawn."""
+    """Draws a curve for each of the `rows`, which gives rates and their standard deviations under a title.
+
+    If there are more than MAX_CURVES, an even sample of them is drawn.
+    """
     titles = list(rows)[:: -(-len(rows) // MAX_CURVES)]
     labels = told_apart(titles, 200) if len(table.rows) > 1 and any(rows) else []
     ticks = [] if table.positions else told_apart(table.columns, 18)
@@ -166,7 +169,7 @@ def grid_figures(table: GridTable) -> Iterator[NamedFigure]:
         return
     column_axis, row_axis = legible(table.column_axis, 30), legible(table.row_axis, 30)
     rows = {title: (table.rates[row], table.spreads[row]) for title, row in table.distinct_rows().items()}
-    caption = "One curve for each row of the grid. Equal rows share one."
+    caption = "There is a curve for each row of the grid. Rows with equal rates share one curve."
     caption += f" An even sample of the {len(rows):,} curves is shown." * (len(rows) > MAX_CURVES)
     bars = ERROR_BARS * table.has_spread
     yield named(_curves(table, rows), SECTION, "grid_curves", f"Rate against {column_axis}", caption + bars)
@@ -175,5 +178,5 @@ def grid_figures(table: GridTable) -> Iterator[NamedFigure]:
     mean = _curves(table, {"": table.mean_row})
     yield named(mean, SECTION, "grid_mean", f"Mean over {row_axis}", "The average of the grid's rows." + bars)
     if table.positions:
-        caption = "One sheet for each row of the grid."
+        caption = "Each row of the grid is drawn as an upright sheet, whose height is the recognition rate."
         yield named(_waterfall(table), SECTION, "grid_waterfall", "The grid as a waterfall", caption)

@@ -30,12 +30,12 @@ def _default_font() -> str:
 
 @cache
 def _system_fonts() -> list[str]:
-    """Plain sans-serif faces first."""
+    """The files of all the installed fonts, with the plain sans-serif ones first."""
     paths = font_manager.findSystemFonts()
     return sorted(paths, key=lambda path: ("sans" not in path.lower(), "regular" not in path.lower(), path))
 
 
-_fallbacks: dict[str, str] = {}  # the families found so far, by path
+_fallbacks: dict[str, str] = {}  # the family name of each extra font that has been needed so far, by its file
 
 
 @cache
@@ -56,7 +56,7 @@ def font_for(character: str) -> str | None:
 
 
 def legible(text: object, length: int = 24) -> str:
-    """A character that no installed font has is written as its code, and not as an empty box."""
+    """Shortens text for a figure. A character that no font can draw becomes its code, such as U+F0124."""
     return "".join(c if c.isascii() or font_for(c) else f"U+{ord(c):04X} " for c in shortened(text, length))
 
 
@@ -85,20 +85,20 @@ def _register_small_font() -> TemporaryDirectory[str]:
 
 
 def font_families() -> list[str]:
-    """The usual font, and then those that were found for the text which has passed through `legible` so far."""
+    """The font families for Matplotlib to try: the usual one, and then those that `legible` has had to find."""
     _register_small_font()
     return [SMALL_FONT, "DejaVu Sans", *dict.fromkeys(_fallbacks.values())]
 
 
 def told_apart(names: Sequence[str], length: int) -> list[str]:
-    """`legible` names of about this length at most, of which no two look alike."""
+    """Shortens names to about this length for a figure, in such a way that no two of them look the same."""
     return [legible(label, 2 * length) for label in distinct_labels(names, length)]
 
 
 @cache
 def _character_inches(character: str) -> float:
     font = font_manager.FontProperties(fname=font_for(character) or _default_font(), size=FONT_POINTS)
-    # A lone character is measured by its ink. Between two bars, it takes its whole advance.
+    # Measuring a character alone would leave out the space around it, so it is measured between two bars.
     widths = [text_to_path.get_text_width_height_descent(text, font, False)[0] for text in (f"|{character}|", "||")]
     return (widths[0] - widths[1]) / POINTS_AN_INCH
 

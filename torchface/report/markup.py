@@ -8,7 +8,7 @@ from torchface.text import printable
 
 _LATEX_SIGNS = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[*`"},  # which a preceding \\, ! or ? would take for its own
+    **{sign: f"{{{sign}}}" for sign in "[*`"},  # without braces, LaTeX would join these to a preceding \\, ! or ?
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -38,7 +38,8 @@ def _greek_command(letter: str) -> str:
     return name.title() if letter.isupper() else name.lower()
 
 
-# A formula in a name may use only these commands, in a grammar that cannot fail to compile or run anything.
+# A formula in a name may use only these commands. The patterns below accept only formulas that are sure to compile, and
+# that cannot make LaTeX run anything.
 _SYMBOLS = [*map(_greek_command, _GREEK), *"varepsilon varphi ell infty times cdot pm leq geq approx to".split()]
 _ATOM = rf"(?:[A-Za-z0-9+=<>().,/*| -]|\\(?:{'|'.join(_SYMBOLS)})(?![A-Za-z]))"
 _GROUP = rf"(?:(?! ){_ATOM}|\{{{_ATOM}+\}})"
@@ -47,9 +48,10 @@ _FORMULA = re.compile(rf"(\$(?=[^$]*\\)(?:{_TERM} *)+\$)")
 
 
 def latex_text(text: object) -> str:
-    r"""It compiles with any engine and no package. pdfLaTeX shows a character that its fonts lack by its code.
+    """Escapes text so that any LaTeX engine can set it with no extra package.
 
-    A simple formula with a command in it, such as `$\lambda = 0.1$`, is kept. Any other dollar sign is text.
+    pdfLaTeX shows a character that its fonts lack by its code. A simple formula with a command in it, such as
+    `$\\lambda = 0.1$`, is kept as mathematics. Any other dollar sign is text.
     """
     parts = _FORMULA.split(unicodedata.normalize("NFC", printable(text)))
     return "".join(part if number % 2 else _escaped(part) for number, part in enumerate(parts))
@@ -72,5 +74,5 @@ def _latex_character(character: str) -> str:
 
 
 def markdown_text(text: object) -> str:
-    """For a table's cell, or a line of its own. Addresses do not turn into links."""
+    """Escapes text for a Markdown table's cell or a line of its own. Web addresses do not turn into links."""
     return html.escape(re.sub(r"[\\`*_\[\]|~$@]|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text)), quote=False)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ImageOps
 
-from torchface.experiment.probes_shown import ShownProbe
+from torchface.experiment.probes_shown import ShownProbe, even_sample
 from torchface.experiment.result import Result
 from torchface.metrics.predictions import NOBODY
 from torchface.report.canvas import INK, MUTED, ORANGE, NamedFigure, as_rgb, named
@@ -36,11 +36,11 @@ class ListedFace(NamedTuple):
     truth: str
     verdict: str
     split: int  # from 1
-    jpegs: list[bytes]  # the probe, and a training image of its best match
+    jpegs: list[bytes]  # two small pictures: the probe, and a training image of its best match
 
 
 def _file_name(result: Result, probe: ShownProbe) -> str:
-    """The file with its own folder and no others, since a report is made to be passed on."""
+    """The file's name and the folder that it is in. The rest of its path is private, and reports get shared."""
     return "/".join(PurePath(result.samples[probe.sample].source.replace("\\", "/")).parts[-2:])
 
 
@@ -65,7 +65,7 @@ def outcome_sheets(result: Result) -> Iterator[NamedFigure]:
     tested = "distorted, as they were tested" if distortion_words(result.distortion) else "as they were tested"
     for outcome, (total, probes) in result.diagnostics.probes.items():
         section, title, what = OUTCOMES[outcome]
-        places = np.linspace(0, len(probes) - 1, min(len(probes), PAIRS_ON_A_SHEET)).round().astype(int)
+        places = even_sample(len(probes), PAIRS_ON_A_SHEET)
         tiles = [_tile(outcome, probes[place], names, _file_name(result, probes[place])) for place in places]
         count = f"{total:,}" if len(tiles) == total else f"{len(tiles)} of {total:,}"
         caption = (

@@ -10,14 +10,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from torchface.text import percent, printable
 
-# So many letters of a table fit across a page of A4, and across a screen of 390 pixels.
+# This many letters of a table fit across a page of A4, and across a phone's screen of 390 pixels.
 PAPER_LETTERS, PHONE_LETTERS = 108, 44
 
 
 class ColumnRuns(NamedTuple):
-    """A wide table is shown as several, each with the row labels and a run of the columns, so that none is cut off."""
+    """The ranges of columns into which a wide table is cut, so that it fits. Each part repeats the row labels."""
 
-    on_paper: list[range]  # and on a wide screen
+    on_paper: list[range]  # these also serve for a wide screen
     on_a_phone: list[range]
 
     @classmethod

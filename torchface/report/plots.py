@@ -1,4 +1,7 @@
-"""Axes, curves and legends. Their margins are set in inches, which spares Matplotlib a second drawing."""
+"""Axes, curves and legends.
+
+Their margins are set here, in inches. Matplotlib's automatic layout would have to draw every figure once more.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,12 +14,12 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from torchface.report.canvas import BLUE, DPI, ORANGE, TITLE_HEIGHT, WIDTH, StyledFigure
 from torchface.report.lettering import inches, wrapped
 
-# In inches: a line of a legend, and the room that an entry takes besides its label.
+# These are in inches: the height of a legend's line, and the width that an entry needs besides its label.
 LEGEND_LINE, LEGEND_HANDLE = 0.23, 0.7
 # Seven markers and four dash patterns make 28 curves that all differ in black and white.
 MARKERS, DASHES = "os^DvPX", ("-", "--", "-.", ":")
 ERROR_BARS = " A bar reaches one standard deviation over the splits to either side."
-# Values that span this factor or more can crowd at one end of a linear axis.
+# If the largest value is this many times the smallest, the values may crowd at one end of a linear axis.
 LOG_SPAN = 100
 
 
@@ -47,12 +50,15 @@ def frame(
 def plot_frame(
     x_label: str, y_label: str, legend: Sequence[str] = (), right: float = 0.25, tick_room: float = 0
 ) -> Axes:
-    """With room below for a `legend` of these labels, and for ticks that take so many more inches."""
+    """Axes for a plot, with room below them for a `legend` with these labels.
+
+    `tick_room` adds that many inches, for tick labels that stand upright.
+    """
     axes = frame(WIDTH - 0.9 - right, 2.9, left=0.9, bottom=0.6 + tick_room + _legend_room(legend), right=right)
     axes.grid(True)
     axes.set_xlabel(x_label)
     axes.set_ylabel(y_label)
-    # Left to find their own places, the labels would measure every tick once more.
+    # The labels' places are fixed, because Matplotlib would otherwise measure every tick again to place them.
     axes.xaxis.set_label_coords(0.5, -(0.32 + tick_room) / 2.9)
     axes.yaxis.set_label_coords(-0.66 / (WIDTH - 0.9 - right), 0.5)
     return axes
@@ -106,9 +112,10 @@ def add_legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str]) -> Non
 
 
 def draw_curves(axes: Axes, curves: Sequence[Curve | None], labels: Sequence[str] = (), is_dense: bool = False) -> None:
-    """Each curve has its own colour, dashes and marker. None passes over a style, so that the others keep theirs.
+    """Draws the curves, each with its own colour, dashes and marker.
 
-    A dense curve, such as an ROC curve, gets a marker now and then instead of one at each point.
+    A curve that is None is not drawn but still uses up a style, so that a method looks the same in every figure. A
+    dense curve, such as an ROC curve, gets a marker now and then instead of one at each point.
     """
     lines = {}
     for number, (curve, colour) in enumerate(zip(curves, colours(len(curves)), strict=True)):

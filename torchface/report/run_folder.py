@@ -49,7 +49,10 @@ class ModelAtStakeError(UserError):
 
 @dataclass
 class TrainingFolder(OutputFolder):
-    """The folder of `train`. Its model may have had people enrolled since, and only `discard_enrolled` drops them."""
+    """The output folder of `train`.
+
+    People may have been enrolled in its model since the training. Replacing that model needs `discard_enrolled`.
+    """
 
     discard_enrolled: bool = False
 

@@ -54,7 +54,10 @@ def frequent_confusions(result: Result) -> list[tuple[str, str, int]]:
 def _confusion(predictions: Predictions, names: list[str]) -> tuple[Axes, str]:
     predictions = predictions[predictions.predicted != NOBODY]
     classes = np.union1d(predictions.truth, predictions.predicted)
-    caption = "Best matches, with nobody refused. Darker is a larger share of the row; off the diagonal is an error."
+    caption = (
+        "Each row shows whom one class's test images were taken for, with nobody refused. A darker cell is a larger "
+        "share of the row. Every cell off the diagonal is an error."
+    )
     if len(classes) > MAX_CONFUSED:
         wrong = predictions[~predictions.correct]
         errors = np.bincount(np.concatenate([wrong.truth, wrong.predicted]), minlength=classes[-1] + 1)[classes]
@@ -81,7 +84,7 @@ def _confusion(predictions: Predictions, names: list[str]) -> tuple[Axes, str]:
 
 
 def match_curves(curves: Sequence[tuple[np.ndarray, np.ndarray | None]], labels: Sequence[str] = ()) -> Axes:
-    """Each has its rates at ranks 1, 2, and so on, and their spreads. An empty one keeps its style from the others."""
+    """Plots cumulative match curves, each given as its rates at ranks 1, 2, ... and their standard deviations."""
     axes = plot_frame("Rank", "True class within this rank (%)", labels)
     in_per_cent = [
         Curve(np.arange(1, len(rates) + 1), 100 * rates, None if spread is None else 100 * spread)
@@ -118,7 +121,10 @@ def _open_set(open_set: OpenSet) -> Axes:
 
 def score_figures(result: Result) -> Iterator[NamedFigure]:
     if open_set := result.open_set:
-        caption = "The curve tries every threshold. The dot is the model's own, which was set without these images."
+        caption = (
+            "The curve shows what every possible threshold would give. The dot is the model's threshold, which was set "
+            "without these images."
+        )
         yield named(_open_set(open_set), "Outcomes", "open_set", "Identification against false accepts", caption)
     for history in result.diagnostics.offered(TrainingHistory):
         yield named(

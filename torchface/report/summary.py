@@ -16,7 +16,7 @@ def recipe(result: Result) -> str:
 
     def name(spec: specs.Spec) -> str:
         ((kind, settings),) = spec.items()
-        return " + ".join(settings) if kind == "branches" else settings["type"] if kind == specs.OWN_MODULE else kind
+        return " + ".join(settings) if kind == "branches" else settings["type"] if kind == specs.UNREGISTERED else kind
 
     return " then ".join(map(name, building.describe_chain(result.model.stages)[0]))
 
@@ -39,7 +39,7 @@ def method_sentence(result: Result) -> str:
 
 
 def setting_sentences(result: Result) -> list[str]:
-    """What was tested, and how."""
+    """The sentences that say which data and which method were tested, and how."""
     sentences = [data_sentence(result), method_sentence(result)]
     if worked_out := result.worked_out:
         values = ", ".join(f"{name} = {value:g}" for name, value in worked_out.items())
@@ -109,7 +109,7 @@ def _outcome_sentences(result: Result) -> list[str]:
 
 
 def config_values(config: Config, portable: bool = False) -> dict[str, Any]:
-    """The settings that repeat a run. `portable` cuts each path to its last part, for showing to others."""
+    """The settings that repeat a run. With `portable`, paths lose their folders, so that others may see them."""
     data, split = config.data, config.split
     values = config.model_copy(update={"data": data.absolute(), "split": split and split.absolute()}).resolved()
     if not portable:
@@ -121,7 +121,7 @@ def config_values(config: Config, portable: bool = False) -> dict[str, Any]:
 
 
 def config_text(result: Result, portable: bool = False) -> str | None:
-    """The `portable` text is for reading, so it has the saved model's values in place of each null."""
+    """The config as YAML. The `portable` text is for people to read, so it shows worked-out values in place of null."""
     if not result.config:
         return None
     values = config_values(result.config, portable)

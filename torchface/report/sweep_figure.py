@@ -14,7 +14,7 @@ from torchface.report.plots import (
 
 
 def sweep_axes(comparison: Comparison, protocol: str) -> Axes:
-    """A blank cell leaves a gap. Each bar reaches one standard deviation over the splits to either side."""
+    """Plots a curve for each method, with error bars of one standard deviation. A blank cell leaves a gap."""
     sweep, labels = comparison.config.sweep, told_apart(comparison.methods, 200)
     assert sweep
     axes = plot_frame(legible(sweep.axis, 40), "Accuracy (%)", labels)

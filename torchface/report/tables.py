@@ -7,8 +7,8 @@ from torchface.experiment.grid_table import GridTable
 from torchface.report.markup import latex_text, markdown_text
 from torchface.text import table_lines
 
-WIDE_COLUMNS = 4  # more than these overrun an article's text at the normal size
-# At the small size, an article's text holds this many letters of a table. A wider one goes on underneath.
+WIDE_COLUMNS = 4  # at the normal size of type, more columns than this are wider than an article's text
+# In small type, this many letters of a table fit across an article's text. A wider table is continued underneath.
 ARTICLE_LETTERS = 88
 
 
@@ -28,7 +28,7 @@ def markdown_table(comparison: Comparison) -> str:
 
 
 def comparison_latex(comparison: Comparison) -> str:
-    """The reasons for blank cells are comments."""
+    """The comparison's table in LaTeX. Comments above it say why any cell is blank."""
     rows = comparison.marked_rows(latex_text, r"\textbf{{}}", r"\underline{{}}")
     table = _latex_float(
         rows, comparison.marked_rows(str, "{}", "{}"), comparison.caption("Bold", "Underlined"), "results"
@@ -51,7 +51,10 @@ def grid_latex(table: GridTable) -> str:
 
 
 def _latex_float(rows: Sequence[list[str]], plain: Sequence[list[str]], caption: str, label: str) -> str:
-    """A float for `\\input`, which needs no package. The `plain` text of the same rows tells how wide they are."""
+    """A table that a paper can include with `\\input`, and that needs no package.
+
+    `plain` has the same rows without any markup, from which their width is estimated.
+    """
     label_letters, *cell_letters = (max(map(len, column)) for column in zip(*plain, strict=True))
     step = max(1, (ARTICLE_LETTERS - label_letters) // (1 + max(cell_letters)))
     is_wide = len(cell_letters) > WIDE_COLUMNS or label_letters + sum(cell_letters) > ARTICLE_LETTERS * 2 // 3

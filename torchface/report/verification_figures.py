@@ -21,7 +21,7 @@ _DET_TICKS = np.array([0.01, 0.1, 1, 5, 20, 50, 80])
 
 
 def _corners(verification: Verification) -> tuple[np.ndarray, np.ndarray]:
-    """The ROC curve without the points that lie on a straight run."""
+    """The ROC curve without the points in the middle of its straight stretches, which add nothing to a plot."""
     far, tar = verification.roc()
     turns = np.r_[True, (far[:-2] != far[2:]) & (tar[:-2] != tar[2:]), True]
     return far[turns], tar[turns]

@@ -8,7 +8,7 @@ from torchface.errors import counted, some
 from torchface.stages.chain import Chain
 from torchface.text import exact_percent
 
-# A stage of the user's goes by its name in configs.
+# How the report describes each built-in stage. A user's stage is called by its name in the config.
 STAGE_WORDS = {
     "align": "alignment",
     "bp": "a back-propagation (BP) network",
@@ -45,13 +45,13 @@ STAGE_WORDS = {
 
 
 def method_words(stages: Chain) -> str:
-    """Such as "the raw pixels, classified by the nearest neighbours (k-NN) with k=3"."""
+    """Describes a method, as in "the raw pixels, classified by the nearest neighbours (k-NN) with k=3"."""
 
     def words(spec: specs.Spec) -> str:
         ((kind, settings),) = spec.items()
         if kind == "branches":
             return f"{counted(len(settings), 'branch', 'branches')} of features ({', '.join(settings)})"
-        if kind == specs.OWN_MODULE:
+        if kind == specs.UNREGISTERED:
             return settings["type"]
         return STAGE_WORDS.get(kind, kind) + (f" with {specs.summary(settings)}" if settings else "")
 
@@ -60,7 +60,7 @@ def method_words(stages: Chain) -> str:
 
 
 def split_words(split: SplitSettings | None, count: int) -> str:
-    """`count` is the number of splits that were made. Without settings, there is the data's own split."""
+    """Describes a split, of which `count` were made. If `split` is None, the data came with its own."""
     if split is None:
         return "the data's own training and test parts"
     if split.train or split.test:
@@ -93,7 +93,7 @@ def split_words(split: SplitSettings | None, count: int) -> str:
 
 
 def distortion_words(distortion: Distortion) -> str:
-    """Empty if there is none."""
+    """Describes how the test images were distorted. The text is empty if they were not."""
     parts = {
         "noise": f"Gaussian noise of deviation {distortion.noise:g}",
         "salt_pepper": f"{exact_percent(distortion.salt_pepper)} of the pixels turned black or white",
@@ -112,7 +112,7 @@ def _images(numbers: list[int] | None) -> str:
 
 
 def _ranges(numbers: list[int]) -> str:
-    """[1, 2, 3, 7] is "1-3, 7"."""
+    """Writes numbers as ranges, so that [1, 2, 3, 7] becomes "1-3, 7"."""
     given = set(numbers)
     firsts, lasts = ([number for number in numbers if number + step not in given] for step in (-1, 1))
     return some((f"{a}-{b}" if a < b else a for a, b in zip(firsts, lasts, strict=True)), 10)

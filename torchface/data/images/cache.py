@@ -34,7 +34,7 @@ def _connect() -> sqlite3.Connection:
 
 @contextmanager
 def _optional() -> Iterator[None]:
-    """A cache that cannot be used only costs time, so it is not an error. A damaged one is started afresh."""
+    """Ignores errors of the cache, since doing without it only costs time. A damaged cache is deleted."""
     try:
         yield
     except (OSError, sqlite3.Error, UnicodeDecodeError) as error:

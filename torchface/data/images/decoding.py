@@ -92,7 +92,7 @@ def is_image(path: Path) -> bool:
 
 
 def open_image(content: bytes) -> Image.Image:
-    """Reads the header only."""
+    """Opens a picture and checks its size. Only the header is read, and the pixels are decoded when they are needed."""
     image = _open_checked(io.BytesIO(content))
     if len(pages := _pages(image)) > 1:
         raise DamagedImageError(f"it has {len(pages)} pages; save each as a file of its own")

@@ -12,12 +12,31 @@ from torchface.settings import Fraction, NonNegative, Section
 
 
 class Distortion(Section):
-    noise: NonNegative = 0  # the deviation of Gaussian noise, with white at 1
-    salt_pepper: Fraction = 0  # the share of pixels turned black or white
-    shift: NonNegative = 0  # pixels, in a random direction
-    rotation: NonNegative = 0  # degrees, to either side
-    block: Fraction = 0  # the share of the area under a black rectangle
-    texture: Fraction = 0  # the share of the area under a rectangle of unrelated texture
+    """The `distort` section of a config: what is done to the test images. Training images are never distorted.
+
+    Parameters
+    ----------
+    noise : float, default 0
+        The standard deviation of Gaussian noise, on a scale where white is 1.
+    salt_pepper : float, default 0
+        The share of the pixels that are turned black or white.
+    shift : float, default 0
+        How many pixels each image is moved, in a random direction.
+    rotation : float, default 0
+        How many degrees each image is turned, to a random side.
+    block : float, default 0
+        The share of the area that is covered by a black rectangle, in a random place.
+    texture : float, default 0
+        The share of the area that is covered by a rectangle of unrelated texture, which is noise with the spectrum of a
+        natural picture.
+    """
+
+    noise: NonNegative = 0
+    salt_pepper: Fraction = 0
+    shift: NonNegative = 0
+    rotation: NonNegative = 0
+    block: Fraction = 0
+    texture: Fraction = 0
 
     def apply(self, pixels: Tensor, seed: int) -> Tensor:
         """Distorts (N, C, H, W) uint8. An image's draws follow from its content and the seed, not from its place."""

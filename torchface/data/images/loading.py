@@ -48,7 +48,7 @@ def load_faces(
     content: Callable[[Any], Any] = lambda item: item,
     cached: bool = False,
 ) -> FaceBatch:
-    """`content` gives the picture for an item. Only the bytes of files are cached."""
+    """Reads the faces in many pictures. `content` gives the picture for an item. Only files' bytes are cached."""
     shape, size = preprocessor.shape, math.prod(preprocessor.shape)
     largest, status = bytearray(len(items) * size), bytearray(len(items))
     damage: dict[int, str] = {}

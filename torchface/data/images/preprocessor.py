@@ -38,7 +38,25 @@ T = TypeVar("T")
 
 
 class ImageSettings(Section):
-    """The `image` section of a config."""
+    """The `image` section of a config: how a picture is turned into a face of one size.
+
+    Parameters
+    ----------
+    size : (int, int) or None, default None
+        The height and width of every face. None takes the commonest size among the training images, made smaller if
+        that has over 16,384 pixels.
+    pixels : int or None, default None
+        Scales the faces to about this many pixels, and keeps their proportions. It is not used if `size` is set.
+    color : bool, default False
+        Whether to keep the colours. Otherwise pictures are turned grey.
+    box : (int, int, int, int) or None, default None
+        The x, y, width and height of the part to crop from every picture.
+    detect : bool or str, default False
+        The detector that finds the faces: "yunet" or "cascade". True also means "cascade". With False, each picture is
+        one face that is already cropped.
+    smallest_face : int or None, default None
+        The width in pixels of the smallest face to look for. None leaves it to the detector.
+    """
 
     size: tuple[Count, Count] | None = None
     pixels: Count | None = None
@@ -218,6 +236,6 @@ def _usual_size(pictures: Iterable[Any]) -> tuple[int, int]:
     return heights[len(heights) // 2], widths[len(widths) // 2]
 
 
-def spread(count: int, wanted: int = 64) -> range:
+def spaced_indices(count: int, wanted: int = 64) -> range:
     """About `wanted` evenly spaced indices."""
     return range(0, count, max(1, count // wanted))

@@ -53,7 +53,7 @@ def _av() -> ModuleType:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    """Python opens the file, so that FFmpeg never has to decode its name, or takes it for an address."""
+    """Opens a video. FFmpeg is given the open file, so that it can never take the file's name for a web address."""
     av = _av()
     if not path.is_file():
         raise UserError("there is no such file")
@@ -187,7 +187,7 @@ class VideoWriter:
         encoder.color_primaries, encoder.color_trc = facts.primaries, facts.transfer
 
     def write(self, image: Image.Image, time: float | None = None) -> None:
-        """`time` is in seconds. Without it, frames follow each other at the video's rate."""
+        """Adds a frame at a `time` in seconds. Without one, frames follow each other at the video's rate."""
         frame = _av().VideoFrame.from_image(image)
         frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG", **self._size)
         tick = round((self._count / self._rate if time is None else time) * self.TICKS_A_SECOND)

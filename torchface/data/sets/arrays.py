@@ -23,9 +23,9 @@ def open_arrays(path: Path, settings: DataSettings) -> Source:
     """One array of images and its labels, or one such pair for each side of a split."""
     stacks, labels, sides = [], list[str](), list[Side | None]()
     for side, variables in _by_side(read_variables(path), settings).items():
-        stack, own_labels = _labelled_stack(path, variables, settings)
+        stack, side_labels = _labelled_stack(path, variables, settings)
         stacks.append(stack)
-        labels += own_labels
+        labels += side_labels
         sides += [side] * len(stack)
     if len(shapes := dict.fromkeys(stack.shape[1:] for stack in stacks)) > 1:
         raise UserError(f"The sides of {path.name} differ in size: {some(shapes)}. Resize them to one.")
@@ -43,7 +43,7 @@ def _image_of(stack: np.ndarray, sample: Sample) -> np.ndarray:
 
 
 def _by_side(variables: Variables, settings: DataSettings) -> dict[Side | None, Variables]:
-    """Names such as x_train, y_train, x_test and y_test are a ready-made split."""
+    """Groups the variables by the side of a split, if their names are like x_train, y_train, x_test and y_test."""
     parts = {side: {name: array for name, array in variables.items() if side_named(name) == side} for side in SIDES}
     sides: dict[Side | None, Variables] = {
         side: part for side, part in parts.items() if sorted(map(is_vector, part.values())) == [False, True]
@@ -79,7 +79,7 @@ def _labelled_stack(path: Path, variables: Variables, settings: DataSettings) ->
 
 
 def _in_runs(path: Path, images: np.ndarray, settings: DataSettings) -> tuple[np.ndarray, list[str]]:
-    """Without labels, each person's images are taken to follow one another."""
+    """Labels images that have no labels, by taking each `images_each` of them in a row for one person's."""
     stacks = _stacks(images, settings)
     if len(stacks) > 1 and images.ndim > 2 and not is_matlab(path):
         # In NumPy's files, the first axis usually counts the images.
@@ -141,7 +141,7 @@ def _row_shape(rows: np.ndarray, settings: DataSettings) -> tuple[int, int]:
 
 
 def _as_images(path: Path, stack: np.ndarray, settings: DataSettings) -> np.ndarray:
-    """Rows of pixels are folded into images."""
+    """Reshapes rows of pixels into images. An array that already holds images stays as it is."""
     if stack.ndim == 4 and min(stack.shape[1], stack.shape[3]) > MAX_CHANNELS:
         raise UserError(f"{path.name} has images of {stack.shape[1:]}. Reshape them to height x width, or x 3 as well.")
     if stack.ndim > 2:

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from torchface.data.images.decoding import DamagedImageError
 from torchface.data.images.loading import FaceBatch, load_faces
-from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spread
+from torchface.data.images.preprocessor import ImageSettings, Preprocessor, spaced_indices
 from torchface.data.sets.arrays import open_arrays
 from torchface.data.sets.demo import open_demo
 from torchface.data.sets.folders import open_folder
@@ -103,7 +103,9 @@ class FaceDataset(Dataset[tuple[Any, int]]):
 
     def sized(self, preprocessor: Preprocessor, indices: Sequence[int]) -> Preprocessor:
         """`preprocessor`, with a size that suits these samples unless it has one."""
-        return preprocessor.sized_for(self._content_or_nothing(indices[place]) for place in spread(len(indices)))
+        return preprocessor.sized_for(
+            self._content_or_nothing(indices[place]) for place in spaced_indices(len(indices))
+        )
 
     def _content_or_nothing(self, index: int) -> Content:
         try:

@@ -82,7 +82,7 @@ def _is_a_person(files: list[Placed], folder: Path, settings: DataSettings) -> b
 
 
 def _in_class_folders(files: list[Placed], folder: Path, settings: DataSettings) -> list[Placed]:
-    """Without the files that lie beside the folders, except test images that are named after one."""
+    """Drops the files that lie outside the class folders. A test image that is named after a class joins it instead."""
     trained = [file for file in files if file.side in (None, "train")]
     loose = [file.path for file in trained if not file.folders]
     if settings.labels == "auto" and not settings.level and len(loose) * 2 >= len(trained):

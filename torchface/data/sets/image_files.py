@@ -29,7 +29,7 @@ class ImageFile(NamedTuple):
 
 
 def names_under(labels: Sequence[str], paths: Sequence[str], settings: DataSettings) -> list[Name]:
-    """Each file's class is given. Its name may add its number, and within a group its person."""
+    """For files whose classes are known, reads the image number from each name, and within a group the person."""
     stems = [stem(path) for path in paths]
     if settings.pattern:
         told: list[Name | None] = list(match_names(stems, settings.pattern))

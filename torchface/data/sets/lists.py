@@ -28,7 +28,7 @@ _OTHER_PATH = re.compile(r"[^,;|\t]*([/\\][^,;|\t]+|\.[A-Za-z]\w*)")
 
 
 def open_list(path: Path, settings: DataSettings) -> Source:
-    """A further column of words such as train and test is a ready-made split."""
+    """Reads a list of images. A further column of words such as train and test gives a ready-made split."""
     lines, typed, columns = _read_columns(path)
     sides: list[Side | None] = [None] * len(typed)
     for name, cells in list(columns.items()):
@@ -122,7 +122,7 @@ def _is_tidy(rows: list[Row]) -> bool:
 
 
 def _path_and_label(words: list[str]) -> list[str]:
-    """Where spaces separate the two, they may occur within either as well. The path ends at its suffix."""
+    """Splits a line at the end of its path. The path and the label may hold spaces, so the suffix marks that end."""
     end = max(range(len(words)), key=lambda place: _path_worth(words[place])) + 1
     cut = end if end < len(words) else 1
     return [" ".join(words[:cut]), " ".join(words[cut:])]

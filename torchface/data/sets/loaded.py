@@ -59,8 +59,8 @@ class LoadedSet:
         status, hashes = np.full(count, DetectionStatus.ONE), torch.zeros(count, dtype=torch.int64)
         damage: dict[int, str] = {}
         photos, faces = list(range(count)), [torch.empty((0, *preprocessor.shape), dtype=torch.uint8)]
-        for indices, own_hashes, batch in gather_items(parts):
-            status[indices], hashes[indices] = batch.status, own_hashes
+        for indices, batch_hashes, batch in gather_items(parts):
+            status[indices], hashes[indices] = batch.status, batch_hashes
             damage |= {int(indices[place]): reason for place, reason in sorted(batch.damage.items())}
             for place, in_photo in sorted(batch.smaller_faces.items()):
                 photos += [indices[place]] * len(in_photo)

@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from torchface.data.sets.questions import UNLABELLED_HINT, Readings, which_reading
 from torchface.errors import UserError, some
-from torchface.filenames import spelling_key
 from torchface.text import shared_start
 
 _NUMBERED = re.compile(r"(.*[^-_ .(])[-_ .]+\(?([0-9]{1,18})\)?")  # AR001-1, m-001-01, Name_0001, Ada (2)
@@ -38,12 +37,6 @@ class Name(NamedTuple):
     person: str
     number: int | None = None
     label: str | None = None
-
-
-def respeller(known: Collection[str]) -> Callable[[str], str]:
-    """Gives a name as it is spelled among the `known` ones, or as it is if it is not among them."""
-    spelled = {spelling_key(name): name for name in known}
-    return lambda name: name if name in known else spelled.get(spelling_key(name), name)
 
 
 def holds_date(name: str) -> bool:
@@ -97,7 +90,7 @@ def guess_names(stems: Sequence[str], groups: bool = False) -> list[Name]:
     elif len(stems) > 1 and len(people) == 1:
         problem = f"The names {some(stems, 3)} may be of one person or of one each."
     elif sum(map(holds_date, people)) * 10 >= len(people):
-        problem = f"Names such as {next(filter(holds_date, people))} hold a date, and a date is nobody."
+        problem = f"Names such as {next(filter(holds_date, people))} hold a date where the person's name should be."
     elif not groups and (_split_by_session(people) or _one_image_each_by_mistake(stems, names)):
         problem = f"The names {some(stems, 3)} can be read in more than one way."
     else:
@@ -120,7 +113,7 @@ def name_readings(stems: Sequence[str]) -> Readings:
 
 
 def _people_by(pattern: str, stems: Sequence[str]) -> list[str]:
-    """Empty unless the pattern fits every name."""
+    """The person in each name, by this pattern. The list is empty unless the pattern fits every name."""
     people = [match["person"] for match in map(re.compile(pattern).match, stems) if match]
     return people if len(people) == len(stems) else []
 

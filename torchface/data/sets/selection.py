@@ -3,11 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from torchface.data.sets.names import respeller
 from torchface.data.sets.samples import Sample
 from torchface.data.sets.settings import DataSettings
 from torchface.errors import UserError, some, suggest
-from torchface.filenames import natural_key
+from torchface.filenames import natural_key, respeller
 
 
 def owner(sample: Sample) -> str:

@@ -17,7 +17,7 @@ Sides = tuple[np.ndarray, np.ndarray]
 
 
 def read_split_files(places: str | list[str], samples: list[Sample]) -> list[Sides]:
-    """Each place is a .mat file, a folder of them, or a pattern."""
+    """Reads the splits in some places, each of which is a .mat file, a folder of them, or a pattern."""
     files = []
     for place in [places] if isinstance(places, str) else places:
         path = typed_path(place)
@@ -45,7 +45,7 @@ def _index_split(path: Path, count: int) -> Sides:
 
 
 def listed_split(train_list: str | None, test_list: str | None, samples: list[Sample]) -> Sides:
-    """A side without a list gets all the other images."""
+    """Reads a split from lists of file names. A side that has no list gets all the other images."""
     by_ending: dict[str, list[int]] = defaultdict(list)
     for index, sample in enumerate(samples):
         for ending in _endings(sample.source):

@@ -33,7 +33,10 @@ class Pairs:
 
 
 def read_pairs(path: Path, samples: list[Sample], skip_missing: bool) -> Pairs:
-    """A photo is known by its person, and by the number that ends its file's name or else its image number."""
+    """Reads a pairs file.
+
+    A photo is found by its person, and by the number that ends its name or else its image number.
+    """
     listed, fold_size = _parse(path)
     by_photo = defaultdict(list)
     for index, sample in enumerate(samples):

@@ -33,7 +33,44 @@ _WAYS_TO_SPLIT = (
 
 
 class SplitSettings(Section):
-    """The `split` section of a config."""
+    """The `split` section of a config: which images are trained on, and which are tested.
+
+    Choose one way to split: by image number, at random, in folds, from files, or in pairs.
+
+    Parameters
+    ----------
+    train : list of int, str or None, default None
+        The numbers of each person's training images, such as `1-7`. If only `test` is given, they are all the others.
+    test : list of int, str or None, default None
+        The numbers of each person's test images. If only `train` is given, they are all the others.
+    train_per_person : int or None, default None
+        Trains on this many random images of each person, and tests on the rest.
+    test_share : float or None, default None
+        Tests on this random share of each class, and trains on the rest.
+    repeats : int, default 1
+        How many times a random split, or a set of folds, is drawn.
+    folds : int or None, default None
+        Cross-validation: each of this many parts is tested in turn, after training on the others.
+    leave_one_out : bool, default False
+        Tests each image in turn, after training on all the others.
+    files : str, list of str or None, default None
+        MATLAB files that each hold one split, as `trainIdx` and `testIdx` counted from 1. Give a file, a folder, a
+        pattern or a list of those.
+    train_list : str or None, default None
+        A UTF-8 text file with the name of one training image on each line.
+    test_list : str or None, default None
+        The same for the test images. A side without a list gets all the other images.
+    pairs : str or None, default None
+        A file of pairs in LFW's form. The task is then to judge whether each pair shows one person.
+    skip_missing : bool, default False
+        Whether to leave out the pairs whose photos are missing, which are otherwise an error.
+    unseen : float or None, default None
+        Enrols and tests only this share of the people. The features learn from the other people.
+    strangers : float or None, default None
+        Leaves this share of the people out of training, and tests them as strangers who should get no name.
+    stranger_folds : int or None, default None
+        Divides the people into this many parts, and treats each part in turn as the strangers.
+    """
 
     train: ImageNumbers | None = None
     test: ImageNumbers | None = None
@@ -69,7 +106,7 @@ class SplitSettings(Section):
         if self.strangers and self.stranger_folds:
             raise ValueError("strangers and split.stranger_folds are two ways to hold people out. Keep one.")
         if self.leave_one_out and (self.strangers or self.stranger_folds):
-            raise ValueError("leave_one_out tests one image at a time, so no strangers beside it. Use split.folds.")
+            raise ValueError("leave_one_out cannot be used with strangers. Use split.folds instead.")
         if self.pairs and (self.unseen or self.strangers or self.stranger_folds):
             raise ValueError("pairs holds people out by itself. Remove split.unseen and the settings for strangers.")
         if self.skip_missing and not self.pairs:
@@ -163,8 +200,10 @@ def make_splits(dataset: FaceDataset, settings: SplitSettings | None, seed: int)
         splits = [_random(dataset, settings, rng) for _ in range(settings.repeats)]
 
     if settings.unseen:
-        own_rng = random.Random(f"unseen {seed}")  # so that asking for more repeats leaves the first ones as they were
-        splits = [_with_unseen(split, dataset, settings.unseen, own_rng) for split in splits]
+        unseen_rng = random.Random(
+            f"unseen {seed}"
+        )  # so that asking for more repeats leaves the first ones as they were
+        splits = [_with_unseen(split, dataset, settings.unseen, unseen_rng) for split in splits]
     if settings.strangers or settings.stranger_folds:
         splits = [part for split in splits for part in _with_strangers(split, dataset, settings, rng)]
     if not splits or not all(len(split.test) for split in splits):
@@ -209,7 +248,10 @@ def _units_by_class(dataset: FaceDataset, among: np.ndarray | None = None) -> li
 
 
 def k_folds(dataset: FaceDataset, folds: int, rng: random.Random, among: np.ndarray | None = None) -> list[Split]:
-    """Deals each class over the folds. A class with a single image is never tested, as nothing could teach it."""
+    """Shares each class's images out among the folds.
+
+    A class with one image is never tested, as it could not be learned.
+    """
     tests: list[list[int]] = [[] for _ in range(folds)]
     classes = [units for units in _units_by_class(dataset, among) if len(units) > 1]
     for turn, unit in enumerate(unit for units in classes for unit in rng.sample(units, len(units))):
@@ -240,7 +282,7 @@ def _random(dataset: FaceDataset, settings: SplitSettings, rng: random.Random) -
 
 
 def _pair_folds(dataset: FaceDataset, pairs: Pairs) -> list[Split]:
-    """A fold trains on the people who are in none of its pairs."""
+    """Makes a split for each fold of pairs. It trains on the people who are in none of that fold's pairs."""
     targets = np.array(dataset.targets)
     if dataset.settings.classes == "groups" or len(np.unique(pairs.folds)) < 2:
         raise UserError(

@@ -1,4 +1,4 @@
-"""What the user's modules hold that a `state_dict` misses: plain attributes, and tensors and layers made by `fit`."""
+"""Saving what a `state_dict` misses in a user's modules: plain attributes, and the tensors and layers made by `fit`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +18,10 @@ _BOOKKEEPING = {*vars(nn.Module()), *vars(Stage)}
 
 
 def gather(model: nn.Module, tensors: dict[str, Tensor]) -> tuple[dict[str, Any], list[str]]:
-    """The state as plain values, by module, and the attributes that cannot be saved. Tensors join `tensors`."""
+    """Collects the state of the user's modules as plain values, and names the attributes that cannot be saved.
+
+    Any tensors that it finds are added to `tensors`.
+    """
     state: dict[str, Any] = {}
     unsaved = []
     for path, module, is_fitted in _users_modules(model):
@@ -28,7 +31,8 @@ def gather(model: nn.Module, tensors: dict[str, Tensor]) -> tuple[dict[str, Any]
         held |= {name: getattr(module, name) for name, _ in declared if f"{path}.{name}" not in tensors}
         attributes = {}
         for name, value in held.items():
-            # What is not fitted has had its plain values from its constructor.
+            # A module that is never fitted gets its plain values back from its constructor, so only its arrays are
+            # saved.
             if is_fitted or isinstance(value, Tensor | np.ndarray):
                 found: dict[str, Tensor] = {}
                 try:
@@ -44,7 +48,8 @@ def gather(model: nn.Module, tensors: dict[str, Tensor]) -> tuple[dict[str, Any]
                 for name, layer in module._modules.items()
                 if layer is not None
             }
-            # A layer that is made without its constructor needs these too, such as the bias of a layer with none.
+            # Loading makes some layers without their constructor. They must then be told of their parameters that are
+            # None, such as a bias that is switched off.
             state[path]["unset"] = [name for name, t in (module._parameters | module._buffers).items() if t is None]
     return state, unsaved
 
@@ -52,9 +57,10 @@ def gather(model: nn.Module, tensors: dict[str, Tensor]) -> tuple[dict[str, Any]
 def restore(
     model: nn.Module, state: dict[str, Any], tensors: dict[str, Tensor], device: torch.device, code_is_given: bool
 ) -> None:
-    """Sets the attributes, whose tensors leave `tensors`, and makes room for the rest, ready for `load_state_dict`.
+    """Restores the saved attributes, and makes empty parameters and buffers for `load_state_dict` to fill.
 
-    `code_is_given` says whether the user has supplied the classes of all the model's stages that are not built in.
+    The tensors that belong to attributes are removed from `tensors`. `code_is_given` says whether the user has supplied
+    the classes of all the model's stages that are not built in.
     """
     for path, saved in state.items():
         module = model.get_submodule(path)
@@ -106,7 +112,8 @@ def _layer_class(home: str, name: str) -> type[nn.Module]:
         found += [cls] * (cls.__qualname__ == name and is_allowed)
     if not found:
         raise LookupError(f"its layer {name} is not defined. Import {home} first")
-    # Subclasses are met from the last one defined, which is the one that a notebook means.
+    # The search meets the most recently defined class first. If a notebook's cell was run twice, that is the one that
+    # is meant.
     return next((cls for cls in found if cls.__module__ == home), found[0])
 
 
@@ -121,7 +128,7 @@ def _users_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module, bool]]:
 
 
 def _encode(value: Any, key: str, tensors: dict[str, Tensor]) -> Any:
-    """A value as JSON can hold it: a plain one as it is, and any other as {its type: its content}."""
+    """Turns a value into one that JSON can hold. A plain value stays, and any other becomes {type: content}."""
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, Tensor) and value.layout is torch.strided:

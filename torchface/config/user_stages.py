@@ -1,4 +1,4 @@
-"""Making a stage of the user's from settings, and reading them back, whether or not its class checks or keeps them."""
+"""Constructing a user's stage from settings, and reading them back, even if its class does not check or keep them."""
 
 import copy
 import functools
@@ -20,7 +20,7 @@ from torchface.stages.wrapping import as_classifier, as_stage, unwrapped
 
 
 def construct(cls: Any, settings: Mapping[str, Any], seed: int = 0, is_classifier: bool = False) -> Stage:
-    """The class as a stage that remembers its arguments. Any weights that it draws depend on `seed` alone."""
+    """Constructs the class as a stage that remembers its arguments. Its random weights depend only on `seed`."""
     arguments = _validated(cls, settings)
     try:
         with seeded(seed):
@@ -40,7 +40,7 @@ def _defaults_of(cls: Any) -> dict[str, Any]:
 
 
 def arguments_of(stage: Stage) -> dict[str, Any] | None:
-    """What would make this stage again, or None if it has not kept its arguments under their own names."""
+    """The constructor's arguments for this stage, or None if the stage has not kept them under their own names."""
     module = unwrapped(stage)
     if stage.constructed_with is not None:
         return stage.constructed_with
@@ -52,7 +52,10 @@ def arguments_of(stage: Stage) -> dict[str, Any] | None:
 
 
 def plain_settings(stage: Stage) -> dict[str, Any] | None:
-    """Its arguments as YAML and JSON can hold them, or None if they cannot. A default need not be written."""
+    """The stage's arguments as values that YAML and JSON can hold, or None if that is not possible.
+
+    An argument that has its default value need not be written, so it may be of any type.
+    """
     if (arguments := arguments_of(stage)) is None:
         return None
     defaults, settings = _defaults_of(type(unwrapped(stage))), {}
