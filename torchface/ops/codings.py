@@ -1,4 +1,4 @@
-"""Forms of a gallery's rows whose products are cheap, and whose distances never overstate the true ones unannounced."""
+"""Cheaper forms of a gallery's rows, each with a bound on how far its distances can exceed the true ones."""
 
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ from torchface.ops.rough_squares import EPSILON
 
 # A coarse coding saves time only for rows whose length lies in this range.
 COARSE_WIDTHS = range(8, 1025)
-# Distances along the first quarter of the principal axes rule out enough rows only if those axes hold about this share
-# of the variance.
-LEADING_SHARE = 0.7
+# `Leading` keeps this share of the principal axes. A quarter would be cheaper, but on many face sets it rules out too
+# few rows. The axes must hold at least LEADING_SHARE of the variance.
+LEADING_AXES, LEADING_SHARE = 0.4, 0.8
 
 
 class Coded(NamedTuple):
@@ -70,14 +70,14 @@ class Int8(Centred):
 
 
 class Leading(Centred):
-    """The scores on the leading quarter of the principal axes. A projection only ever shortens a distance."""
+    """The scores on the leading principal axes. A projection only ever shortens a distance."""
 
     worthwhile_share = 1 / 64
 
     def __init__(self, sample: Tensor) -> None:
         super().__init__(sample)
         scatter = gram((sample - self.origin).T.double())
-        variances, axes = eigenpairs(scatter, len(scatter) // 4)
+        variances, axes = eigenpairs(scatter, int(LEADING_AXES * len(scatter)))
         self.axes, self.share = axes.float(), float(variances.sum() / scatter.trace())
 
     def __call__(self, rows: Tensor) -> Coded:
