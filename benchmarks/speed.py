@@ -306,7 +306,7 @@ def races(scratch):
     yield "`train.py` on `ar_pca_knn`, whole process", 1 / 3, partial(whole_run, scratch=scratch)
     yield "`robust` at its defaults: fit 700, identify 700", 2.5, robust
     yield "`compare`: three methods, three sets, ten splits", 3, partial(three_sets, scratch=scratch)
-    yield "KNN scores, against its ours `predict`, 100,000 x 128", 0.5, knn_scores
+    yield "KNN scores, against its own `predict`, 100,000 x 128", 0.5, knn_scores
     yield "Load 4,050 small PNGs", 1.5, partial(loading, scratch=scratch, cached=False, small=True)
 
     yield "Other: KNN grid, 33 people", 2, partial(knn_grid, people=33)

@@ -115,9 +115,7 @@ def _decoys(faces: Tensor, random: torch.Generator) -> Tensor:
 
 
 def _seen(faces: Tensor, a: Tensor, b: Tensor, across: Tensor, down: Tensor) -> Tensor:
-    """The faces, scaled, turned and shifted by a `similarity` transform. Its shifts are in halves of the picture's
-    width.
-    """
+    """Scales, turns and shifts the faces. The shifts are measured in halves of the picture's width."""
     return warp(faces, similarity(a, b, across * SIDE / 2, down * SIDE / 2), (SIDE, SIDE))
 
 

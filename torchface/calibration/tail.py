@@ -49,9 +49,7 @@ class ImpostorTail(Section):
 
     @classmethod
     def of_a_few(cls, scores: np.ndarray, genuine: float, gallery: int) -> Self:
-        """Fits it to the middle of a few people's scores, since their highest ones may all come from one mislabelled
-        photo.
-        """
+        """Fits it to the middle of a few people's scores, as their highest may all come from one mislabelled photo."""
         center, ceiling = float(np.median(scores)), _ceiling(float(scores.max()), genuine)
         return cls(source="held out", center=center, deviation=robust_spread(scores), gallery=gallery, ceiling=ceiling)
 

@@ -156,9 +156,7 @@ class BPNetwork(Classifier):
 
     @classmethod
     def fit_together(cls, stages: Sequence[Self], data: Sequence[FeatureSet]) -> list[UserError | None]:
-        """Trains networks that have the same schedule and loss together, as one stack. Their sizes, rates and data may
-        differ.
-        """
+        """Trains networks with the same schedule and loss as one stack. Their sizes, rates and data may differ."""
         errors: list[UserError | None] = [None] * len(stages)
         inputs, stacks = {}, defaultdict(list)
         for index, (stage, training) in enumerate(zip(stages, data, strict=True)):

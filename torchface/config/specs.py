@@ -65,9 +65,7 @@ def normalise_chain(specs: Any, where: str) -> list[Spec]:
 
 
 def leaves(specs: list[Spec]) -> Iterator[Spec]:
-    """The specs of all the stages, with each `branches` replaced by the stages in it. They are the specs themselves,
-    not copies.
-    """
+    """The specs of all the stages, with each `branches` replaced by the stages in it. They are not copies."""
     for spec in specs:
         ((kind, settings),) = spec.items()
         if STAGES.get(kind) is Branches:

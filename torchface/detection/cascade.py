@@ -17,7 +17,7 @@ from torchface.detection.detector import Detection, Detector, clipped, distinct
 from torchface.errors import MissingExtraError
 from torchface.ops.threads import in_threads
 
-# A cut-out is this many boxes wide, which leaves alignment room to move.
+# A crop is this many times as wide as the face's box, which leaves room for alignment to move it.
 MARGIN = 1.6
 CUT_SIDE = 96
 # Larger photos are searched at this size, where a face must still be 20 pixels wide.
@@ -93,10 +93,10 @@ def _cascade_file(cv2: ModuleType) -> Path:
 
 
 def _classifier() -> Any:
-    """A classifier cannot be shared between threads."""
+    """This thread's cascade, since OpenCV's cannot be shared between threads."""
     if not hasattr(_per_thread, "classifier"):
         cv2 = opencv()
-        # Read here, because OpenCV cannot open every path that Python can.
+        # Python reads the file, because OpenCV cannot open every path that Python can.
         storage = cv2.FileStorage(
             _cascade_file(cv2).read_text("utf-8"), cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY
         )
@@ -106,7 +106,7 @@ def _classifier() -> Any:
 
 
 def _scan(image: Image.Image, smallest: float, angle: float = 0, neighbors: int = NEIGHBORS) -> list[Detection]:
-    """The faces from a size up in a grey picture, which is first turned by `angle`."""
+    """Finds the faces that are at least `smallest` pixels wide in a grey picture, after turning it by `angle`."""
     # The cascade's window is 20 pixels, and detail beyond about twice that only costs time.
     zoom = min(1, 28 / smallest)
     small = image.resize(
@@ -148,7 +148,7 @@ def _cut_out(image: Image.Image, face: Detection) -> Image.Image:
     corner = int(face.x - reach), int(face.y - reach)
     left, top, width, height = clipped((*corner, math.ceil(2 * reach) + 1, math.ceil(2 * reach) + 1), image)
     step = face.width * MARGIN / CUT_SIDE
-    # Shrunk first, as a warp alone would skip pixels.
+    # The picture is shrunk first, because a warp alone would skip pixels.
     size = (max(1, round(width / max(1, step))), max(1, round(height / max(1, step))))
     near = np.asarray(image.resize(size, Image.Resampling.BILINEAR, box=(left, top, left + width, top + height)))
     cos, sin, half = (

@@ -1,4 +1,4 @@
-"""Five landmarks on batches of tight crops, and aligning faces on them. All is tensors, on any device.
+"""Finding five landmarks in batches of tight crops, and aligning the faces on them, on any device.
 
 Landmarks are (N, 5, 2): x and y in pixels from the top left corner, of the eyes, the nose and the mouth's corners.
 """

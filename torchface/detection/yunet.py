@@ -144,9 +144,7 @@ class YuNetDetector(Detector):
         return faces
 
     def _look(self, candidates: Sequence[tuple[Image.Image, Detection]]) -> list[Detection]:
-        """Takes a closer look at each candidate, turned by its angle, and gives the face there. The score is 0 if there
-        is none.
-        """
+        """Looks closely at each candidate, turned by its angle, and gives its face, or a score of 0."""
         windows = []
         for image, face in candidates:
             step = cmath.rect(2 * face.width / LOOK_SIDE, math.radians(face.angle))
@@ -176,8 +174,9 @@ class YuNetDetector(Detector):
 
 
 def _pyramid(image: Image.Image, smallest_face: int) -> Iterator[Window]:
-    """Tiles of the picture at several scales, so that every face from `smallest_face` up has a width that the network
-    finds in one of them.
+    """Tiles of the picture at several scales.
+
+    Every face from `smallest_face` up has, in one of them, a width that the network can find.
     """
     shrunk = max(1, min(smallest_face, *image.size) // SCANNED_WIDTHS[0])
     level = image.reduce(shrunk) if shrunk > 1 else image
@@ -226,8 +225,10 @@ def _in_picture(window: Window, score: float, box: list[float], landmarks: list[
 
 
 def _without_parts(candidates: list[Detection]) -> list[Detection]:
-    """Leaves out weak candidates on or beside a much larger face. They are its eye or its chin, and a look at one
-    would see half of that face and report it again."""
+    """Leaves out weak candidates on or beside a much larger face.
+
+    They are its eye or its chin, and a look at one would see half of that face and report it again.
+    """
     faces = [face for face in candidates if face.score >= FACE_SCORE]
 
     def is_part_of(face: Detection, weak: Detection) -> bool:

@@ -33,9 +33,7 @@ MIN_COLOUR_SIDE, MIN_COLOURFULNESS, FOUND_SHARE = 48, 3, 0.8
 
 
 def kind_of_pictures(dataset: FaceDataset) -> Literal["photos", "colour crops", "crops"]:
-    """Whether the pictures are photos or cropped faces. They are photos if a fair share are scenes, or most are
-    portraits.
-    """
+    """Whether the pictures are photos or cropped faces. They are photos if many are scenes, or most are portraits."""
 
     def framing(index: int) -> tuple[str, bool] | None:
         try:

@@ -165,9 +165,7 @@ class PCA(Nested, Projection):
         yield Pictures("reconstructions", "A face from its components", caption, [*rebuilt, ("Original", probe[0])])
 
     def _wanted(self, spectrum: Tensor, total_variance: Tensor, freedom: int | None) -> int:
-        """How many components the setting asks for. `freedom` is the number of rows minus that of classes, if there are
-        labels.
-        """
+        """How many components the setting asks for. `freedom` is the number of rows less that of classes."""
         if isinstance(self.components, int):
             return self.components
         if isinstance(self.components, float):

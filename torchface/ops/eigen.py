@@ -87,9 +87,7 @@ def _has_full_rank(products: Tensor) -> bool:
 
 
 def is_quicker_unformed(size: int, count: int) -> bool:
-    """Whether the Lanczos method is faster on the data itself than on a covariance matrix of this size, which must
-    first be formed.
-    """
+    """Whether the Lanczos method is faster on the data itself than on a covariance matrix that must be formed first."""
     return size >= 6 * _first_check(count)
 
 

@@ -48,9 +48,7 @@ class TorchKernels:
 
     @staticmethod
     def delta(wanted: Any, answers: Any, rate: Any) -> Any:
-        """The output layer's delta, times the learning rate. The targets in `wanted` have been multiplied by that rate
-        already.
-        """
+        """The output layer's delta times the learning rate. The targets in `wanted` already include that rate."""
         return torch.addcmul(wanted, answers, rate, value=-1)
 
     @staticmethod

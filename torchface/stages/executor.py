@@ -1,4 +1,4 @@
-"""Driving stages: in batches, on floats, and through folds. Stages themselves know nothing of these.
+"""Running stages: in batches, on floats, and through folds, so that a stage need not deal with any of that.
 
 Every fit goes through `fit_together` here, and every other call through `Stage.checked_forward`. Between them they
 keep the contract with a user's stage, which behaves as it would in plain PyTorch:
@@ -32,11 +32,11 @@ class Composite(Stage):
     """A stage that is made of others."""
 
     def route(self, step: Step, data: FeatureSet) -> FeatureSet:
-        """Leads `data` through its parts, taking `step` at each."""
+        """Passes `data` through its parts, and calls `step` for each of them."""
         raise NotImplementedError
 
     def rebuilt(self, change: Callable[[Stage], Stage]) -> Self:
-        """The same arrangement, of changed parts."""
+        """A copy in which `change` has been applied to each part."""
         raise NotImplementedError
 
     def fit(self, x: Any, y: Any = None) -> Self:
@@ -149,7 +149,10 @@ def refitted(stage: AnyStage, fold: FeatureSet) -> tuple[AnyStage, FeatureSet]:
 
 
 def refitted_together(first: Stage, last: Stage, folds: Sequence[FeatureSet]) -> list[tuple[Stage, Stage] | UserError]:
-    """For each fold, copies of two stages in sequence, or why there are none. The last ones are fitted by one call."""
+    """For each fold, copies of two stages that are fitted in sequence, or the error that stopped them.
+
+    All the copies of the `last` stage are fitted by one call, so that networks can train together.
+    """
     starts = [attempt(refitted, first, fold) for fold in folds]
     ends = [unfitted(last, clamp_to_data=True, in_fold=True) for _ in folds]
     errors = [start if isinstance(start, UserError) else None for start in starts]

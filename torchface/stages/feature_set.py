@@ -17,7 +17,7 @@ from torchface.stages.inputs import to_float
 
 @dataclass(eq=False)
 class _Memory:
-    """Some rows, once computed, and what stages have made of them. A stage's entry goes when the stage does."""
+    """Stores some rows, and each stage's output for them. An output is freed when its stage no longer exists."""
 
     rows: Rows | None = None
     outputs: "WeakKeyDictionary[Any, _Memory]" = field(default_factory=WeakKeyDictionary)
@@ -65,7 +65,7 @@ class FeatureSet:
     def __len__(self) -> int:
         return len(self.labels)
 
-    # What a stage learns from
+    # The next methods give what a stage learns from.
 
     @property
     def x(self) -> Rows:
@@ -99,7 +99,7 @@ class FeatureSet:
             return None
         return upload(torch.tensor([block.weight for block in self._blocks]).repeat_interleave(len(self)), self.device)
 
-    # Other sets
+    # The next methods make other sets from this one.
 
     def subset(self, indices: np.ndarray) -> "FeatureSet":
         """The images at these rising indices."""
@@ -115,7 +115,7 @@ class FeatureSet:
         return replace(self, labels=labels)
 
     def mapped(self, function: Callable[[Rows], Rows]) -> "FeatureSet":
-        """With `function` applied to just these images."""
+        """A set whose rows are `function` of these rows. Only these images are computed."""
 
         def compute(block: _Block) -> Rows:
             return function(block.rows(self._chosen))
@@ -124,15 +124,15 @@ class FeatureSet:
         return replace(self, _blocks=blocks, _chosen=None)
 
     def mapped_once(self, stage: Any, function: Callable[[Rows], Rows]) -> "FeatureSet":
-        """With `function` applied to the whole set, and remembered there as the output of `stage`."""
+        """A set whose rows are `function` of these rows, computed once for the whole set and stored under `stage`."""
         return replace(self, _blocks=tuple(block.through(stage, function) for block in self._blocks))
 
     def with_copies(self, stage: Any, function: Callable[[Rows], Rows], weight: float) -> "FeatureSet":
-        """With a copy of every row, which `function` alters on behalf of `stage`, and which counts by `weight`."""
+        """A set that also has a copy of every row, altered by `function`. In training, a copy counts by `weight`."""
         return replace(self, _blocks=(*self._blocks, *(b.through(stage, function, weight) for b in self._blocks)))
 
     def replaced_by(self, parts: Sequence["FeatureSet"], join: Callable[[list[Tensor]], Tensor]) -> "FeatureSet":
-        """With rows that `join` makes of those of `parts`, which came from this set. Their own copies are dropped."""
+        """A set whose rows are those of the `parts`, joined. Copies that were made within a part are dropped."""
 
         def compute(index: int) -> Rows:
             return join([collect(part._blocks[index].rows(part._chosen)) for part in parts])

@@ -19,7 +19,7 @@ WHITE = 255
 
 
 def as_tensor(x: Any, device: torch.device) -> Tensor:
-    """A tensor keeps its device, unless it is on the CPU and the stage is not; anything else goes to `device`."""
+    """Turns any array into a tensor on `device`. A tensor that is already on a GPU stays where it is."""
     if isinstance(x, Stream):
         x = collect(x)
     elif not isinstance(x, Tensor):
@@ -36,14 +36,12 @@ def as_float(x: Tensor) -> Tensor:
 
 
 def to_float(pixels: Tensor) -> Tensor:
-    """The one scale of pixels between stages: uint8 becomes floats in 0-1, and anything else stays as it is."""
+    """Turns uint8 pixels into floats in 0-1, which is the scale that all stages use. Other types are unchanged."""
     return pixels.float().div_(WHITE) if pixels.dtype == torch.uint8 else pixels
 
 
 def finite(x: Tensor) -> Tensor:
-    """Returns `x`, or raises a UserError if it holds NaN or infinity. Later steps would give wrong answers without a
-    word.
-    """
+    """Returns `x`, or raises a UserError if it holds NaN or infinity, which would silently spoil later steps."""
     if torch.compiler.is_exporting() or not x.is_floating_point() or math.isfinite(x.detach().sum()):
         return x
     if not (good := x.isfinite()).all():

@@ -184,9 +184,7 @@ class Stage(nn.Module):
         return as_tensor(x, self.device) if learned is None else rows_like(x, learned, type(self).__name__)
 
     def learned_rows(self) -> Tensor | None:
-        """A learned tensor whose last axis, type and device are those that input rows must have. None if it takes no
-        rows.
-        """
+        """A learned tensor whose width, type and device the input rows must have. It is None if any input will do."""
         return None
 
     def rows_at_once(self, x: Tensor) -> int:
@@ -194,7 +192,7 @@ class Stage(nn.Module):
         return max(512, rows_per_tile(x.shape[1:].numel(), x.device))
 
     def output_width(self, x: Tensor) -> int:
-        """How many numbers it makes for each row of `x`, where its settings decide that and could be far too many."""
+        """How many numbers it makes for each row of `x`. Override it if a setting could make that far too many."""
         return 0
 
     def require_room(self, x: Tensor, besides: int = 0) -> None:
@@ -215,7 +213,7 @@ class Stage(nn.Module):
 
     @property
     def changed_settings(self) -> dict[str, Any]:
-        """Those that are not at their defaults."""
+        """The settings that are not at their defaults."""
         parameters = inspect.signature(type(self).__init__).parameters
         kept = {name: getattr(self, name) for name in parameter_names(type(self).__init__) if hasattr(self, name)}
         given, defaults = (

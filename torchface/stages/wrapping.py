@@ -38,7 +38,7 @@ class Frozen(Stage):
         modes = [(layer, layer.training) for layer in self.module.modules()]
         try:
             with torch.no_grad():
-                # A copy, as the module may work in place, and training rows are used again.
+                # The module gets a copy, as it may change its input in place, and the training rows are used again.
                 output = self.module.eval()(x.clone(memory_format=torch.contiguous_format))
         finally:
             for layer, training in modes:
