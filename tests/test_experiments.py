@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from tests.helpers import metrics, write_people
 from torchface import KNN, PCA, FaceDataset, Recognizer, UserError, evaluate, run_experiment, write_run
 from torchface.config import building
+from torchface.data.sets.pixel_file import PixelFile
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.tree import StageTree
 
@@ -285,3 +286,15 @@ def test_paths_and_numpy_values_serve_as_settings(people, tmp_path, no_figures):
     grid = {"data.path": [people], "knn.k": [np.int64(1)], "pca.components": np.arange(2, 5)}
     write_run(run(data={"path": people}, split={"test_list": tmp_path / "test.txt"}, grid=grid), tmp_path / "run")
     assert list(metrics(tmp_path / "run")["grid"]["axes"].values()) == [[str(people)], [1], [2, 3, 4]]
+
+
+def test_listing_the_failures_of_a_streamed_set_reads_it_only_a_few_more_times(monkeypatch):
+    rows_read, read = [], PixelFile.__getitem__
+    monkeypatch.setattr(PixelFile, "__getitem__", lambda file, rows: rows_read.append(len(rows)) or read(file, rows))
+    config = {"data": {"path": "demo", "memory_mb": 1}, "split": {"train": 1}, "features": [{"pca": {"components": 2}}]}
+    result = run_experiment(config | {"reject": None})
+    _, mistakes = result.diagnostics.probes["mistakes"]
+    assert len({probe.taken_for for probe in mistakes}) > 30
+    assert rows_read.count(40) < 10  # each such read is one pass over the training images
+    first_images = FaceDataset("demo").load()[::10].numpy()
+    assert all((probe.lookalike == first_images[probe.taken_for]).all() for probe in mistakes)

@@ -89,9 +89,6 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
     def tested(indices: np.ndarray, probes: FeatureSet) -> Predictions:
         return predict(model, probes, np.arange(len(known)), indices, faces.has_face[indices], result.verification)
 
-    def training_faces(split: int, label: int) -> FeatureSet:
-        return gallery.subset(np.flatnonzero(gallery.labels == label))
-
     gallery, probes = images(learned, Distortion()), images(test, config.distort)
     with_faces = probes.subset(np.flatnonzero(faces.has_face[test]))
     result.diagnostics = diagnose(model, gallery, with_faces, config.report.faces)
@@ -100,7 +97,7 @@ def evaluate(model: Recognizer, data: str | Path | None = None, overrides: Mappi
         result.strangers = tested(strangers, images(strangers, config.distort))
     if config.report.faces:
         tested_faces = partial(images, distortion=config.distort)
-        result.diagnostics.probes = shown_probes(result.predictions, result.strangers, tested_faces, training_faces)
+        result.diagnostics.probes = shown_probes(result.predictions, result.strangers, tested_faces, lambda _: gallery)
     result.notes |= notes.result_notes(result)
     return result
 

@@ -170,11 +170,8 @@ def _result(protocol: Protocol, config: Config, saved: Fitted, records: Records)
     )
     if config.report.faces:
 
-        def training_faces(split: int, label: int) -> FeatureSet:
-            if not split:
-                return shown.gallery.subset(np.flatnonzero(shown.gallery.labels == label))
-            train = protocol.with_faces(protocol.splits[split].train)
-            return protocol.images(train[protocol.faces.targets[train] == label])
+        def training_faces(split: int) -> FeatureSet:
+            return protocol.images(protocol.with_faces(protocol.splits[split].train)) if split else shown.gallery
 
         tested_faces = partial(protocol.images, distortion=config.distort)
         result.diagnostics.probes = shown_probes(result.predictions, result.strangers, tested_faces, training_faces)
