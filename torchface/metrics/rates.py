@@ -31,7 +31,7 @@ class OpenSet:
         impostor = np.sort(strangers.score[strangers.reason != "no_face"])[::-1]
         # The threshold is put just above each stranger's score in turn. It then lets in exactly the strangers who
         # scored higher.
-        passed = len(genuine) - np.searchsorted(genuine, np.r_[impostor, -np.inf], side="right")
+        passed = len(genuine) - np.searchsorted(genuine, np.concatenate([impostor, [-np.inf]]), side="right")
         curve = np.stack([np.arange(len(passed)) / len(strangers), passed / len(known)], axis=1)
         reached = float((strangers.reason == "").mean()), float(known.identified.mean())
         return cls(asked, *reached, len(strangers), curve)
