@@ -44,7 +44,7 @@ def on_screens(page, scratch):
     (scratch / "probe.html").write_text(PROBE + "".join(frames))
     dom = chromium(scratch, "--allow-file-access-from-files", "--dump-dom", (scratch / "probe.html").as_uri())
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
-    return {int(width): own for width, own in seen.items()}
+    return {int(width): layout for width, layout in seen.items()}
 
 
 def printed_on_a4(page, scratch):

@@ -127,9 +127,9 @@ def test_holm():
 
 def test_the_results_file_has_every_split(comparison, folder):
     rows = read_csv(folder / "results.csv")
-    own = [row for row in rows if (row["method"], row["protocol"]) == (HOSTILE, "Two")]
-    assert len(rows) == 4 * 5 and [row["split"] for row in own] == ["1", "2", "3", "4"]
-    assert [float(row["accuracy"]) for row in own] == comparison[HOSTILE, "Two"].split_accuracies.tolist()
+    splits = [row for row in rows if (row["method"], row["protocol"]) == (HOSTILE, "Two")]
+    assert len(rows) == 4 * 5 and [row["split"] for row in splits] == ["1", "2", "3", "4"]
+    assert [float(row["accuracy"]) for row in splits] == comparison[HOSTILE, "Two"].split_accuracies.tolist()
     assert {row["method"] for row in rows if not row["accuracy"] and "rank 19" in row["reason"]} == {"'=Wide"}
 
 
@@ -208,5 +208,5 @@ def test_the_command_fails_only_if_every_cell_is_blank(cli):
 
 def test_the_shipped_example_is_found_by_name():
     example = load_comparison("classics", {"split.repeats": 2})
-    assert {(own.data.path, own.split.repeats) for own in example.protocols.values()} == {("demo", 2)}
+    assert {(protocol.data.path, protocol.split.repeats) for protocol in example.protocols.values()} == {("demo", 2)}
     assert example.cell("PCA + BP", "ORL, 2 each").grid == {}

@@ -56,7 +56,9 @@ def test_bystanders_and_misfiled_photos_are_not_learned(weights, orl):
     pictures[8] = scene((orl[33, 0], (30, 60)))
     with pytest.warns(UserWarning) as warned:
         model = Recognizer.from_config("deep", "cpu").fit(pictures[:16], names[:16])
-    assert "no face in them fits the person's other photos: image 8." in str([str(own.message) for own in warned])
+    assert "no face in them fits the person's other photos: image 8." in str(
+        [str(warning.message) for warning in warned]
+    )
     probes = [scene((face, (100, 60))) for face in (orl[0, 8], orl[STRANGER, 0], orl[33, 0])]
     assert [match.name for match in model.identify(probes)] == ["Ada", None, None]
 

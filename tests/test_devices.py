@@ -54,7 +54,7 @@ def test_a_run_on_a_gpu(name, tmp_path, small, gpu, no_figures):
     if name in ("robust", "ar_pca_knn"):
         model.enroll("new", small.train[-3:])
     model.save(tmp_path)
-    on_card, on_cpu = (own.identify(small.test) for own in (model, Recognizer.load(tmp_path, "cpu")))
+    on_card, on_cpu = (loaded.identify(small.test) for loaded in (model, Recognizer.load(tmp_path, "cpu")))
     assert [match.name for match in on_card] == [match.name for match in on_cpu]
 
 
@@ -151,7 +151,7 @@ def low_precision(request):
 
     def switches():
         backends = torch.backends
-        return [own.fp32_precision for own in (backends, backends.cuda.matmul, backends.mkldnn.matmul)]
+        return [switch.fp32_precision for switch in (backends, backends.cuda.matmul, backends.mkldnn.matmul)]
 
     @contextmanager
     def block():

@@ -122,7 +122,9 @@ def test_of_two_faces_with_one_name_the_weaker_must_be_far_surer(home, orl):
 
 def test_look_alikes_who_were_photographed_together_are_two_groups(home):
     family, mother, daughter, *noise = torch.randn((15, 128), generator=torch.Generator().manual_seed(0))
-    faces = torch.stack([family + 0.8 * (mother, daughter)[n % 2] + 0.6 * own for n, own in enumerate(noise)])
+    faces = torch.stack(
+        [family + 0.8 * (mother, daughter)[n % 2] + 0.6 * variation for n, variation in enumerate(noise)]
+    )
     faces = torch.nn.functional.normalize(faces)
     assert set(group_faces(home, faces, np.arange(12))) == {1}
     assert group_faces(home, faces, np.r_[0, 0, 2:12]) == [1, 2] * 6

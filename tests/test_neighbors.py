@@ -116,7 +116,7 @@ def test_the_least_of_a_row_by_groups_are_those_of_topk(count, length, seed):
     values = torch.randint(500, (3, length), generator=torch.Generator().manual_seed(seed)).float()
     least, places = neighbors._least(values, count)
     assert torch.equal(least, values.topk(count, largest=False).values) and torch.equal(least, values.gather(1, places))
-    assert all(len(own.unique()) == count for own in places)
+    assert all(len(row.unique()) == count for row in places)
 
 
 @given(st.integers(1, 8), st.integers(0, 1000))

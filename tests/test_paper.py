@@ -43,7 +43,7 @@ def test_the_page_leads_from_a_stage_to_a_latex_table(cli, tmp_path, monkeypatch
     text = typeset("runs/paper/table.tex", tmp_path)
     for method in ("Eigenfaces", "Fisherfaces", "PCA + BP", "Robust", "2DPCA"):
         rates = np.reshape([100 * float(row["accuracy"]) for row in rows if row["method"] == method], (2, 2))
-        cells = [f"{own.mean():.1f}±{own.std(ddof=1):.1f}" for own in rates]
+        cells = [f"{splits.mean():.1f}±{splits.std(ddof=1):.1f}" for splits in rates]
         assert "".join([method, *cells]).replace(" ", "") in text.replace(" ", "")
 
 

@@ -93,7 +93,7 @@ def album_with_a_bystander(orl):
     for number in range(3):
         nearer = np.asarray(Image.fromarray(orl[STRANGER, number]).resize((138, 168)))
         pictures["Ada"][number] = scene((orl[0, number], (20, 60)), (nearer, (170, 40)))
-    return [picture for own in pictures.values() for picture in own], np.repeat(list(pictures), 8)
+    return [picture for shots in pictures.values() for picture in shots], np.repeat(list(pictures), 8)
 
 
 def test_training_takes_the_face_that_fits_the_persons_other_photos(orl):
@@ -188,7 +188,7 @@ def test_a_camera_index_is_opened_as_a_camera(model, orl, cli, monkeypatch):
 @pytest.mark.parametrize(("border", "zoom", "recipe"), [(0, 1, "robust"), (0, 3, "robust"), (10, 4, "photos")])
 def test_portraits_get_a_detector_and_crops_do_not(orl, tmp_path, border, zoom, recipe):
     framed = np.pad(orl[:12, :1], [(0, 0), (0, 0), (border, border), (border, border)], mode="edge")
-    write_people(tmp_path, {f"s{n}": own for n, own in enumerate(framed.repeat(zoom, 2).repeat(zoom, 3))})
+    write_people(tmp_path, {f"s{n}": shots for n, shots in enumerate(framed.repeat(zoom, 2).repeat(zoom, 3))})
     assert (kind_of_pictures(FaceDataset(tmp_path)) == "photos") == (recipe == "photos")
 
 

@@ -148,7 +148,7 @@ def flat(output):
 
 
 def test_the_files_have_their_stated_sizes(weights):
-    assert [fetch(own).stat().st_size for own in (YUNET, SFACE)] == [YUNET.size, SFACE.size]
+    assert [fetch(network).stat().st_size for network in (YUNET, SFACE)] == [YUNET.size, SFACE.size]
 
 
 def test_sface_agrees_with_onnxruntime_and_opencv(weights, orl):

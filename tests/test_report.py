@@ -127,7 +127,7 @@ def test_two_classes_get_the_score_plot(tmp_path):
 def session(folder):
     """The name, settings and accuracy of the one row that a run folder has in the HPARAMS tab."""
     runs = {path.parent.name: EventAccumulator(str(path)).Reload() for path in folder.rglob("events.*")}
-    ((name, events),) = [own for own in runs.items() if SESSION_START_INFO_TAG in own[1].summary_metadata]
+    ((name, events),) = [entry for entry in runs.items() if SESSION_START_INFO_TAG in entry[1].summary_metadata]
     start = parse_session_start_info_plugin_data(events.PluginTagToContent("hparams")[SESSION_START_INFO_TAG])
     settings = {key: getattr(value, value.WhichOneof("kind")) for key, value in start.hparams.items()}
     return name, settings, events.Scalars("accuracy")[0].value
@@ -164,7 +164,7 @@ def test_the_faces_shown_are_those_that_were_tested(config):
     result = run_experiment(config, overrides={"grid": None, "reject.false_accept_rate": 1})
     assert set(result.diagnostics.probes) >= {"named", "misnamed", "mistakes", "let_in"}
     for _, shown in result.diagnostics.probes.values():
-        assert all((own.face == 0).mean() > 0.29 and (own.lookalike == 0).mean() < 0.01 for own in shown)
+        assert all((probe.face == 0).mean() > 0.29 and (probe.lookalike == 0).mean() < 0.01 for probe in shown)
 
 
 def test_the_summary_says_what_was_done_in_words(run):

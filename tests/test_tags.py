@@ -54,7 +54,7 @@ def properties(path):
 
 
 def regions(path):
-    return {own["Name"]: own for own in properties(path).get("RegionInfo", {}).get("RegionList", [])}
+    return {region["Name"]: region for region in properties(path).get("RegionInfo", {}).get("RegionList", [])}
 
 
 def stored(image, orientation):

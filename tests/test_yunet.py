@@ -98,8 +98,8 @@ def test_smallest_face_sets_the_least_width(weights, portraits):
 @pytest.mark.parametrize(("angle", "least"), [(30, 9), (45, 7)])
 def test_a_tilted_face_beside_an_upright_one_is_aligned(detector, embed, portraits, angle, least):
     pictures = [
-        scene((480, 240), (own, 120, 120, 90, 0), (own, 340, 120, 90, angle * (-1) ** n))
-        for n, own in enumerate(portraits)
+        scene((480, 240), (portrait, 120, 120, 90, 0), (portrait, 340, 120, 90, angle * (-1) ** n))
+        for n, portrait in enumerate(portraits)
     ]
     found = zip(pictures, detector.detect(pictures), strict=True)
     pairs = [embed([detector.crop(picture, face) for face in faces]) for picture, faces in found if len(faces) == 2]
