@@ -236,3 +236,15 @@ def test_names_of_files_folders_and_columns_are_taken_as_typed(key, text):
 
 def test_check_reads_the_images_as_its_settings_say(cli, people):
     assert "Unreadable files: 24" in cli("check", people, "--set", "image.box=[0, 0, 99, 99]").out
+
+
+def test_a_command_lets_python_clean_up_as_it_exits(tmp_path):
+    """Otherwise a plugin's finalizers never run, and Triton, which `export` loads, prints pages about leaks."""
+    (tmp_path / "mine.py").write_text(
+        "class Cycle:\n"
+        "    def __init__(self): self.itself = self\n"
+        "    def __del__(self): print('cleaned up')\n"
+        "cycle = Cycle()\n"
+    )
+    outcome = python("-m", "torchface", "identify", "--plugin", "mine.py", "--model", "none", "a.png", cwd=tmp_path)
+    assert "cleaned up" in outcome.stdout

@@ -14,6 +14,7 @@ from torchface.config import plugins, yaml_text
 from torchface.config.loading import load_config
 from torchface.report import run_folder
 from torchface.settings import Count, checked
+from torchface.sklearn import as_estimator
 
 PLUGIN = """
 from __future__ import annotations
@@ -281,3 +282,14 @@ def test_a_stages_path_stays_out_of_the_report_and_the_events(plugin, tmp_path):
     run_folder.write_run(run_experiment(SMALL | {"features": features}), run := tmp_path / "run")
     shown = b"".join(path.read_bytes() for path in [run / "report.html", *run.rglob("events.*")])
     assert b"weights.pt" in shown and b"secret_folder" not in shown
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="older Pythons evaluate annotations as they define a function")
+def test_an_annotation_may_name_a_type_that_is_imported_only_for_type_checkers(plugin, small, tmp_path):
+    plugin.write_text(plugin.read_text().replace("from __future__ import annotations", "").replace("str", "Unimported"))
+    plugins.load_file(plugin)
+    model = fitted(small, [{"two_d_pca": {"components": 2}}])
+    model.save(tmp_path / "model")
+    assert Recognizer.load(tmp_path / "model").predict(small.test) == model.predict(small.test)
+    assert "components=2" in repr(model)
+    assert as_estimator(model.features[0]).get_params() == {"components": 2, "note": None}

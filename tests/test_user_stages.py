@@ -2,6 +2,7 @@
 
 import random
 import threading
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -405,3 +406,40 @@ def test_evaluate_counts_people_who_had_no_training_image(cli, people, tmp_path)
     cli("evaluate", "--model", "run", "--out", "again")
     assert metrics("again")["accuracy"] == metrics("run")["accuracy"] <= 0.75
     assert len(read_csv("again/predictions.csv")) == 12
+
+
+Hooks = namedtuple("Hooks", "first")
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda function: function, lambda held: held),
+        (lambda function: [function], lambda held: held[0]),
+        (lambda function: (1, function), lambda held: held[1]),
+        (Hooks, lambda held: held.first),
+        (lambda function: {"key": function}, lambda held: held["key"]),
+    ],
+    ids=["attribute", "list", "tuple", "named tuple", "dict"],
+)
+def test_the_functions_of_a_copy_refer_to_the_copy(pack, unpack):
+    class Holder(Stage):
+        def __init__(self):
+            super().__init__()
+            self.layer = layer = nn.Linear(1, 1)
+            layer.held = pack(lambda: (self, layer))
+
+    stage = Holder()
+    for holder in (stage.clone(), stage):
+        assert unpack(holder.layer.held)() == (holder, holder.layer)
+
+
+def test_enrolling_with_a_classifier_that_holds_what_cannot_be_copied(small):
+    class WithLock(KNN):
+        def __init__(self):
+            super().__init__()
+            self.lock = threading.Lock()
+
+    model = Recognizer([], WithLock(), reject=None).fit(small.train[:-6], small.labels[:-6])
+    model.enroll(11, small.train[-6:])
+    assert model.predict(small.train[-1]) == [11]

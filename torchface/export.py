@@ -1,6 +1,5 @@
 """A recognizer as one ONNX file: from cropped faces to scores, with the names and thresholds in its metadata."""
 
-import copy
 import io
 import json
 import logging
@@ -17,6 +16,7 @@ from torchface.errors import MissingExtraError, UserError
 from torchface.outputs.files import OutputFile
 from torchface.recognizer.pipeline import Pipeline
 from torchface.stages import executor
+from torchface.stages.copying import copy_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -62,7 +62,7 @@ def export_onnx(model: Pipeline, path: str | Path, overwrite: bool = False) -> N
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > MAX_BYTES:
         raise UserError("This model is over the 2 GB that an ONNX file can hold. Use fewer features, or centroid.")
 
-    proto = _converted(model if model.device.type == "cpu" else copy.deepcopy(model).cpu())
+    proto = _converted(model if model.device.type == "cpu" else copy_of(model).cpu())
     _remove_origins(proto)
     proto.producer_name, proto.producer_version = PRODUCER, ""
     for key, text in _metadata(model).items():

@@ -4,7 +4,8 @@ import functools
 import inspect
 import re
 import reprlib
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, validate_call
@@ -62,9 +63,18 @@ class Section(BaseModel):
             raise _explain(error, type(self).model_fields) from None
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """A function's parameters by name, even if an annotation names a type that is imported only for type checkers."""
+    if sys.version_info < (3, 14):
+        return inspect.signature(function).parameters
+    from annotationlib import Format
+
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 def checked(constructor: Constructor) -> Constructor:
     """Validates a constructor's arguments against its annotations, which makes the signature a config schema."""
-    names = list(inspect.signature(constructor).parameters)[1:]
+    names = list(parameters_of(constructor))[1:]
     config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
     validator = functools.cache(lambda: validate_call(config=config)(constructor))
 

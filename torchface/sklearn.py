@@ -18,6 +18,7 @@ from torchface.errors import MissingExtraError, UserError, counted
 from torchface.features.nmf import NMF
 from torchface.recognizer.inputs import as_faces
 from torchface.recognizer.model import Recognizer
+from torchface.settings import parameters_of
 from torchface.stages import executor
 from torchface.stages.chain import Chain
 from torchface.stages.classifier import Classifier
@@ -175,7 +176,7 @@ class _FromSettings:
 @cache
 def _estimator_class(cls: type[nn.Module]) -> Any:
     """scikit-learn reads parameters from a constructor's signature, so each kind of stage gets its own class."""
-    declared = inspect.signature(cls.__init__).parameters
+    declared = parameters_of(cls.__init__)
     signature = inspect.Signature([declared[name] for name in (next(iter(declared)), *parameter_names(cls.__init__))])
 
     def initialise(self: Any, /, *args: Any, **kwargs: Any) -> None:

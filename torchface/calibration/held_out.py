@@ -111,7 +111,8 @@ def _rank_fold(features: Chain, classifier: Classifier, data: FeatureSet, held: 
     owners, known = np.searchsorted(data.classes, probes.labels), np.unique(data.columns[~held])
     scores = collect(executor.transform(classifier, probes).x)
     best = F.pad(scores, (0, RUNNERS_UP), value=-torch.inf).topk(RUNNERS_UP)
-    genuine = scores[np.arange(len(owners)), np.searchsorted(known, owners).clip(max=len(known) - 1)].cpu().numpy()
+    owners_columns = torch.from_numpy(np.searchsorted(known, owners).clip(max=len(known) - 1))
+    genuine = scores[torch.arange(len(owners)), owners_columns].cpu().numpy()
     columns = known.take(best.indices.cpu().numpy(), mode="clip")
     ranking = Ranking(owners, np.where(np.isin(owners, known), genuine, -np.inf), best.values.cpu().numpy(), columns)
     if np.isin(owners, known).any():

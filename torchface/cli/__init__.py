@@ -1,7 +1,5 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
-import atexit
-import gc
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -36,7 +34,6 @@ WITHOUT_TORCH = {"find", "cache"}
 
 def main(command: str | None = None) -> None:
     """Runs the `torchface` command, or only one of its commands, as the scripts do."""
-    atexit.register(gc.freeze)  # without this, Python would search all of torch's objects for garbage as it exits
     app = typer.Typer(
         help="Classical face recognition in PyTorch.",
         no_args_is_help=True,

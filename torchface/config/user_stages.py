@@ -13,7 +13,7 @@ from torch import nn
 
 from torchface.errors import UserError, suggest
 from torchface.ops.randomness import seeded
-from torchface.settings import SettingError, checked
+from torchface.settings import SettingError, checked, parameters_of
 from torchface.stages.executor import Composite
 from torchface.stages.stage import Stage, parameter_names
 from torchface.stages.wrapping import as_classifier, as_stage, unwrapped
@@ -35,7 +35,7 @@ def construct(cls: Any, settings: Mapping[str, Any], seed: int = 0, is_classifie
 
 
 def _defaults_of(cls: Any) -> dict[str, Any]:
-    parameters = inspect.signature(cls.__init__).parameters.values()
+    parameters = parameters_of(cls.__init__).values()
     return {parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty}
 
 
@@ -81,7 +81,7 @@ def _plain(value: Any) -> Any:
 
 def _takes(cls: Any, *kinds: Any) -> bool:
     """Whether its constructor has a parameter of these kinds. That of `nn.Module` has both, and refuses them."""
-    parameters = inspect.signature(cls.__init__).parameters.values()
+    parameters = parameters_of(cls.__init__).values()
     return cls.__init__ is not nn.Module.__init__ and any(parameter.kind in kinds for parameter in parameters)
 
 

@@ -95,11 +95,11 @@ def _part_look_alikes(model: Pipeline, embeddings: Tensor, photos: np.ndarray, c
             if clusters[first] != clusters[second]:
                 continue
             members = np.flatnonzero(clusters == clusters[first])
-            faces, sides = embeddings[members], embeddings[np.array([first, second])]
+            faces, sides = embeddings[torch.from_numpy(members)], embeddings[torch.tensor([first, second])]
             for _ in range(3):  # each face goes to the likelier side, and the sides move to their faces' means
                 is_second = model.classifier.similarities(faces, sides).argmax(1).cpu().numpy() == 1
                 is_second = (is_second | (members == second)) & (members != first)
-                sides = torch.stack([_mean_face(faces[np.flatnonzero(side)]) for side in (~is_second, is_second)])
+                sides = torch.stack([_mean_face(faces[torch.from_numpy(side)]) for side in (~is_second, is_second)])
             if model.classifier.pair_scores(*sides.split(1)) < sure:
                 clusters[members[is_second]] = clusters.max() + 1
 

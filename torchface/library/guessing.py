@@ -47,7 +47,8 @@ def guesses_from_templates(
     if not (confirmed and rows):
         return {}
     names, samples = list(confirmed), [faces[:: -(-len(faces) // MAX_FACES_A_PERSON)] for faces in confirmed.values()]
-    gallery, labels = embeddings[np.concatenate(samples)], np.arange(len(names)).repeat(list(map(len, samples)))
+    gallery = embeddings[torch.from_numpy(np.concatenate(samples))]
+    labels = np.arange(len(names)).repeat(list(map(len, samples)))
     rates = stranger_rate(model), stranger_rate(model) / SECOND_FACE_STRICTNESS
     classifier: NearestLook | KNN
     if is_sface:

@@ -1,6 +1,5 @@
 """Adding people to a fitted recognizer, and removing them."""
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from torchface.recognizer.pipeline import Pipeline
 from torchface.recognizer.provenance import image_records
 from torchface.recognizer.subjects import subjects_in
 from torchface.stages import executor
+from torchface.stages.copying import copy_of
 from torchface.stages.executor import run, transform
 
 # New faces of a known person are refused if they do not even pass the lenient threshold for this false-accept rate.
@@ -86,7 +86,7 @@ def _require_same_person(model: Pipeline, column: int, scores: Tensor, others: l
 
 
 def _add(model: Pipeline, name: Label, column: int, pixels: Tensor, embeddings: Tensor, force: bool) -> None:
-    before = copy.deepcopy(model.classifier), model.calibration.state.model_copy(deep=True), model.names
+    before = copy_of(model.classifier), model.calibration.state.model_copy(deep=True), model.names
     is_new = column == len(model.names)
     # Forced faces are added one at a time, so that each can become a template of its own. Photos from childhood may
     # need that.

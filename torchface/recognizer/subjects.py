@@ -66,7 +66,7 @@ def subjects_in(
 def _all_faces(batch: FaceBatch) -> tuple[Tensor, np.ndarray]:
     found = np.flatnonzero(batch.status < DetectionStatus.NONE)
     photos = [found, *(np.full(len(faces), photo) for photo, faces in batch.smaller_faces.items())]
-    return torch.cat([batch.pixels[found], *batch.smaller_faces.values()]), np.concatenate(photos)
+    return torch.cat([batch.pixels[torch.from_numpy(found)], *batch.smaller_faces.values()]), np.concatenate(photos)
 
 
 def choose_subjects(

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from types import CellType, FunctionType
 from typing import Any, TypeVar
 
@@ -24,26 +25,20 @@ def copy_attributes(source: nn.Module, target: nn.Module) -> None:
     A function that refers to the source or to one of its layers, as a forward hook often does, is remade to refer to
     the copy. An object that cannot be copied, such as an open file, is shared.
     """
-    layers = {id(layer) for layer in source.modules()}
-    held = list(_held_values(source))
-    remade = {
-        value: _with_new_cells(value, layers)
-        for value in held
-        if isinstance(value, FunctionType) and any(_content_id(cell) in layers for cell in value.__closure__ or ())
-    }
-    # `deepcopy` looks each object up in this table by its id, and uses what it finds there in place of a copy.
-    replacements: dict[int, Any] = {id(source): target} | {id(old): new for old, new in remade.items()}
+    # `deepcopy` looks each object up in this table by its id, and uses what it finds there in place of a copy. It adds
+    # every copy that it makes.
+    copies: dict[int, Any] = {id(source): target}
     try:
-        attributes = copy.deepcopy(vars(source), copies := dict(replacements))
+        attributes = copy.deepcopy(vars(source), copies)
     except Exception:  # each type that cannot be copied raises its own error
-        shared = {id(value): value for value in held if not _is_container(value) and not _can_be_copied(value)}
-        attributes = copy.deepcopy(vars(source), copies := replacements | shared)
-    for old, new in remade.items():
-        for old_cell, new_cell in zip(old.__closure__ or (), new.__closure__ or (), strict=True):
-            if new_cell is not old_cell:
-                new_cell.cell_contents = copies[id(old_cell.cell_contents)]
+        uncopyable = [value for value in _held_values(source) if not (_is_container(value) or _can_be_copied(value))]
+        copies = {id(source): target} | {id(value): value for value in uncopyable}
+        attributes = copy.deepcopy(vars(source), copies)
     vars(target).clear()
     vars(target).update(attributes)
+    copied_layers = {id(layer): copies[id(layer)] for layer in source.modules() if id(layer) in copies}
+    for layer in copied_layers.values():
+        _redirect_functions(vars(layer), copied_layers)
 
 
 def _held_values(module: nn.Module) -> Iterator[Any]:
@@ -72,9 +67,35 @@ def _content_id(cell: CellType) -> int | None:
     return None
 
 
-def _with_new_cells(function: FunctionType, layers: set[int]) -> FunctionType:
-    """The same function, with an empty cell in place of each captured variable that holds one of the `layers`."""
-    cells = tuple(CellType() if _content_id(cell) in layers else cell for cell in function.__closure__ or ())
-    remade = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, cells)
-    remade.__kwdefaults__ = function.__kwdefaults__
+def _redirect_functions(attributes: dict[str, Any], copied_layers: dict[int, nn.Module]) -> None:
+    """Points the functions among a layer's attributes, and in its dicts, lists and tuples, at the copied layers."""
+    redirected = partial(_redirected, copied_layers=copied_layers)
+    for name, value in attributes.items():
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+        if not any(isinstance(item, FunctionType) for item in items):
+            continue
+        if isinstance(value, dict):
+            value.update({key: redirected(item) for key, item in value.items()})
+        elif isinstance(value, list):
+            value[:] = map(redirected, value)
+        elif isinstance(value, tuple):
+            attributes[name] = tuple.__new__(type(value), map(redirected, value))  # a named tuple keeps its class
+        else:
+            attributes[name] = redirected(value)
+
+
+def _redirected(value: Any, copied_layers: dict[int, nn.Module]) -> Any:
+    """A function is remade to use the copy of each layer that it has captured. Any other value is left as it is.
+
+    A function keeps each variable that it captures in a cell. `copied_layers` has the copies, by their originals' ids.
+    """
+    cells = (value.__closure__ or ()) if isinstance(value, FunctionType) else ()
+    ids = list(map(_content_id, cells))
+    if not any(key in copied_layers for key in ids):
+        return value
+    closure = tuple(
+        CellType(copied_layers[key]) if key in copied_layers else cell for key, cell in zip(ids, cells, strict=True)
+    )
+    remade = FunctionType(value.__code__, value.__globals__, value.__name__, value.__defaults__, closure)
+    remade.__kwdefaults__ = value.__kwdefaults__
     return remade

@@ -16,7 +16,7 @@ from torchface.ops.devices import rows_per_tile
 from torchface.ops.memory import require_room
 from torchface.ops.precision import full_precision
 from torchface.ops.streams import collect
-from torchface.settings import SettingError
+from torchface.settings import SettingError, parameters_of
 from torchface.stages.copying import copy_of
 from torchface.stages.diagnostics import Diagnostic, Inspection
 from torchface.stages.feature_set import FeatureSet
@@ -31,7 +31,7 @@ _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONL
 
 @cache
 def parameter_names(method: Callable[..., Any]) -> tuple[str, ...]:
-    parameters = list(inspect.signature(method).parameters.values())[1:]
+    parameters = list(parameters_of(method).values())[1:]
     return tuple(parameter.name for parameter in parameters if parameter.kind in _NAMED)
 
 
@@ -214,7 +214,7 @@ class Stage(nn.Module):
     @property
     def changed_settings(self) -> dict[str, Any]:
         """The settings that are not at their defaults."""
-        parameters = inspect.signature(type(self).__init__).parameters
+        parameters = parameters_of(type(self).__init__)
         kept = {name: getattr(self, name) for name in parameter_names(type(self).__init__) if hasattr(self, name)}
         given, defaults = (
             self.constructed_with or kept,
