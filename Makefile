@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The Python that .python-version names, if it is installed.
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 BIN := .venv/bin
 DEVICE ?= cuda
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 # Sentences without their full stop, each with the files or names that it is about.
 Notes = dict[str, list[str]]
 
@@ -38,7 +37,7 @@ class MissingExtraError(UserError):
     """An optional package is not installed. The message names the extra that brings it."""
 
 
-def attempt(work: Callable[..., T], *arguments: Any) -> T | UserError:
+def attempt[T](work: Callable[..., T], *arguments: Any) -> T | UserError:
     """The result of some work, or the user's mistake that stopped it, where that must not stop other work."""
     try:
         return work(*arguments)

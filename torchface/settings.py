@@ -6,15 +6,13 @@ import re
 import reprlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, validate_call
 
 from torchface.errors import UserError, suggest
 
 MAX_IMAGE_NUMBER = 1_000_000
-
-Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
 
 def _not_boolean(value: Any) -> Any:
@@ -72,7 +70,7 @@ def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramete
     return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
 
 
-def checked(constructor: Constructor) -> Constructor:
+def checked[Constructor: Callable[..., None]](constructor: Constructor) -> Constructor:
     """Validates a constructor's arguments against its annotations, which makes the signature a config schema."""
     names = list(parameters_of(constructor))[1:]
     config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)

@@ -19,11 +19,11 @@ jobs:
         os: [ubuntu-latest, macos-latest, windows-latest]
         versions: [oldest, newest]
         include:
-          - {versions: oldest, python: "3.11", torch: "torch==2.11.*"}
-          - {versions: newest, python: "3.x", torch: torch}
+          - {versions: oldest, python: "3.12", torch: "torch==2.11.*"}
+          - {versions: newest, python: "3.14", torch: torch}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
           cache: pip
@@ -36,9 +36,9 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
       - run: make lint docs

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import islice
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import torch
@@ -63,7 +63,6 @@ class ImpostorPairs:
 
 
 Findings = tuple[Ranking | None, ImpostorPairs | None]
-Record = TypeVar("Record", Ranking, ImpostorPairs)
 
 
 def person_folds(columns: np.ndarray, folds: int) -> list[np.ndarray]:
@@ -131,7 +130,7 @@ def _pooled(folds: Sequence[Findings | UserError]) -> Findings | UserError:
     return _joined(rankings), _joined(pairs)
 
 
-def _joined(records: Sequence[Record | None]) -> Record | None:
+def _joined[Record: (Ranking, ImpostorPairs)](records: Sequence[Record | None]) -> Record | None:
     if not (present := [record for record in records if record]):
         return None
     return type(present[0])(*map(np.concatenate, zip(*map(astuple, present), strict=True)))

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import batched
 from typing import Any, Literal, Self
 
 import torch
@@ -172,8 +173,8 @@ class BPNetwork(Classifier):
             # padded to the largest.
             largest = max(stages[i].hidden * (len(stages[i].mean) + len(stages[i].classes)) for i in indices)
             step = 2 * max(1, tile_elements(stages[indices[0]].device) // (4 * largest))
-            for start in range(0, len(indices), step):
-                part = sorted(indices[start : start + step], key=lambda index: -len(data[index].y))
+            for similar in batched(indices, step):
+                part = sorted(similar, key=lambda index: -len(data[index].y))
                 for index, failure in zip(
                     part, _train([stages[i] for i in part], [inputs[i] for i in part]), strict=True
                 ):

@@ -7,7 +7,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
@@ -22,12 +22,11 @@ ENTRY_POINT_GROUP = "torchface.stages"
 # In a spec, this word stands for a user's module that was never registered. Its `index` says which of them it is.
 UNREGISTERED = "module"
 
-StageClass = TypeVar("StageClass", bound=type[Any])
 
 _registered: dict[str, type[Any]] = {}
 
 
-def register(name: str, cls: StageClass) -> StageClass:
+def register[StageClass: type[Any]](name: str, cls: StageClass) -> StageClass:
     """Makes a name stand for a class of your own, in configs, grids and saved models.
 
     Parameters

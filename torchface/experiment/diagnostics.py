@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -24,8 +23,6 @@ MAX_POINTS = 1000
 MAX_AVERAGED = 4000
 EMBEDDING_WIDTH = 50
 
-Kind = TypeVar("Kind")
-
 
 @dataclass
 class Diagnostics:
@@ -41,7 +38,7 @@ class Diagnostics:
     # By outcome, such as "misnamed": how many probes had it in all the splits, and those that the report lists.
     probes: dict[str, tuple[int, list[ShownProbe]]] = field(default_factory=dict)
 
-    def offered(self, kind: type[Kind]) -> list[Kind]:
+    def offered[Kind](self, kind: type[Kind]) -> list[Kind]:
         return [diagnostic for diagnostic in self.of_stages if isinstance(diagnostic, kind)]
 
 

@@ -10,16 +10,13 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import torch
 
 from torchface.ops.threads import WORKER_NAME
 
-T = TypeVar("T")
 
-
-def in_forked_processes(work: Callable[[T], object], items: Sequence[T]) -> None:
+def in_forked_processes[T](work: Callable[[T], object], items: Sequence[T]) -> None:
     """Does `work` for each item. Where forking is not safe, this process does it all.
 
     The work must leave its results in files, since another process's memory is lost when it ends. It must not use
@@ -60,7 +57,7 @@ def _is_safe_to_fork() -> bool:
     return can_wait and all(thread.name.startswith(WORKER_NAME) for thread in others)
 
 
-def _fork(work: Callable[[T], object], share: Sequence[T]) -> int:
+def _fork[T](work: Callable[[T], object], share: Sequence[T]) -> int:
     """Starts a process that does the work for these items and then ends, and returns its process ID."""
     if child := os.fork():
         return child

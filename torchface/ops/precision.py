@@ -5,14 +5,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 
 from torchface.errors import UserError
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 PRECISION_VARIABLE = "TORCHFACE_PRECISION"
 
@@ -21,7 +18,7 @@ _SWITCHES: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.
 _CUDNN_SWITCHES: tuple[Any, ...] = (torch.backends.cudnn.conv, torch.backends.cudnn.rnn)  # type: ignore[attr-defined]
 
 
-def full_precision(function: Callable[P, T]) -> Callable[P, T]:
+def full_precision[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Runs `function` without autocast or rounded products, and then leaves every switch as it was."""
 
     @wraps(function)

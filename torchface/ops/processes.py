@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +11,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 from torchface.errors import UserError
-
-T = TypeVar("T")
 
 
 def process_count() -> int:
@@ -63,7 +61,7 @@ def sum_across(x: Tensor) -> Tensor:
     return x
 
 
-def gather_items(items: Sequence[T]) -> list[T]:
+def gather_items[T](items: Sequence[T]) -> list[T]:
     """Every process's items, in the order of their shares."""
     if process_count() == 1:
         return list(items)

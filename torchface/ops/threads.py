@@ -5,18 +5,16 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-T = TypeVar("T")
 
 WORKER_NAME = "torchface worker"
 
 _this_thread = threading.local()
 
 
-def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def in_threads[T](function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """`function` of each item, in order.
 
     Each worker runs torch's operators on its own core. On small images, that is faster than having all cores share
@@ -32,7 +30,7 @@ def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     return [result for run in runs for result in run]
 
 
-def in_groups(items: Sequence[T], largest: int) -> list[Sequence[T]]:
+def in_groups[T](items: Sequence[T], largest: int) -> list[Sequence[T]]:
     """Runs of at most `largest` items, and of fewer if a worker would otherwise have nothing to do."""
     workers = torch.get_num_threads()
     count = min(len(items), -(-len(items) // (largest * workers)) * workers)

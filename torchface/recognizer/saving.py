@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,8 +26,6 @@ from torchface.stages.copying import copy_of
 from torchface.stages.estimators import EstimatorClassifier, EstimatorFeature, EstimatorStage
 from torchface.stages.stage import Stage
 from torchface.stages.wrapping import Frozen, as_classifier, as_stage
-
-Model = TypeVar("Model", bound=Pipeline)
 
 # The code of a user's stage is not saved. Such a model therefore stores its scores for a few fixed patterns, and
 # loading compares them to see whether the code has changed.
@@ -105,7 +103,9 @@ def _trial_load(model: Pipeline, tensors: dict[str, Tensor], settings: dict[str,
         return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
-def load(cls: Callable[..., Model], path: str | Path, device: torch.device, modules: list[Any]) -> Model:
+def load[Model: Pipeline](
+    cls: Callable[..., Model], path: str | Path, device: torch.device, modules: list[Any]
+) -> Model:
     path = storage.locate(path)
     tensors, settings = storage.read(path)
     try:
@@ -176,7 +176,7 @@ def _as_saved(module: Any, is_classifier: bool) -> Stage:
 
 
 @torch.no_grad()
-def _rebuild(
+def _rebuild[Model: Pipeline](
     cls: Callable[..., Model],
     tensors: dict[str, Tensor],
     settings: dict[str, Any],

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from types import CellType, FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
-Module = TypeVar("Module", bound=nn.Module)
 
-
-def copy_of(module: Module) -> Module:
+def copy_of[Module: nn.Module](module: Module) -> Module:
     """A module that shares no layer or tensor with this one."""
     duplicate = object.__new__(type(module))
     copy_attributes(module, duplicate)

@@ -11,7 +11,7 @@ keep the contract with a user's stage, which behaves as it would in plain PyTorc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -25,7 +25,6 @@ from torchface.stages.stage import Augmentation, Stage
 from torchface.stages.starting_state import StartingState
 
 Step = Callable[[Stage, FeatureSet], FeatureSet]
-AnyStage = TypeVar("AnyStage", bound=Stage)
 
 
 class Composite(Stage):
@@ -142,7 +141,7 @@ def being_fitted(stage: Stage) -> Iterator[None]:
         stage.starting_state = start
 
 
-def refitted(stage: AnyStage, fold: FeatureSet) -> tuple[AnyStage, FeatureSet]:
+def refitted[AnyStage: Stage](stage: AnyStage, fold: FeatureSet) -> tuple[AnyStage, FeatureSet]:
     """A copy of a fitted stage that knows only a part of its training set, and what it passes on."""
     twin = unfitted(stage, clamp_to_data=True, in_fold=True)
     return twin, fit(twin, fold, in_fold=True)
@@ -164,7 +163,7 @@ def refitted_together(first: Stage, last: Stage, folds: Sequence[FeatureSet]) ->
     return [error or (sound[index][0], ends[index]) for index, error in enumerate(errors)]
 
 
-def unfitted(stage: AnyStage, clamp_to_data: bool = False, in_fold: bool = False) -> AnyStage:
+def unfitted[AnyStage: Stage](stage: AnyStage, clamp_to_data: bool = False, in_fold: bool = False) -> AnyStage:
     """A copy that can be fitted anew. The parts that learn nothing are shared, with their remembered outputs."""
     if isinstance(stage, Composite):
         return stage.rebuilt(lambda part: unfitted(part, clamp_to_data, in_fold))

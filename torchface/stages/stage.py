@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -22,8 +22,6 @@ from torchface.stages.diagnostics import Diagnostic, Inspection
 from torchface.stages.feature_set import FeatureSet
 from torchface.stages.inputs import as_float, as_tensor, rows_like
 from torchface.stages.starting_state import StartingState
-
-T = TypeVar("T")
 
 _NOTHING_YET = torch.empty(0)
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -53,7 +51,7 @@ def checked_output(module: nn.Module, x: Tensor, output: Any) -> Tensor:
     return output if output.dtype == torch.uint8 else as_float(output)
 
 
-class _OverridableProperty(Generic[T]):
+class _OverridableProperty[T]:
     """A property that gives way to an attribute of the same name, as in the usual `self.device = device`."""
 
     def __init__(self, getter: Callable[[Any], T]) -> None:

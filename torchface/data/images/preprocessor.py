@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,8 +33,6 @@ DEFAULT_MAX_PIXELS = 128 * 128
 MAX_INPUT_PIXELS = 1024 * 1024
 # With files under this mean size, most of the time is Python's own, so threads would only queue for the interpreter.
 MIN_THREADED_BYTES = 4096
-
-T = TypeVar("T")
 
 
 class ImageSettings(Section):
@@ -211,7 +209,7 @@ class Preprocessor(nn.Module):
         return images.reshape(-1, *shape)
 
 
-def _attempt(work: Callable[[Any], T], picture: Any) -> T | DamagedImageError:
+def _attempt[T](work: Callable[[Any], T], picture: Any) -> T | DamagedImageError:
     """A damaged picture must not stop the others."""
     try:
         return work(picture)
