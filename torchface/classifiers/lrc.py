@@ -49,15 +49,17 @@ class LRC(ResidualClassifier):
     def prepare(self, gallery: Tensor, graph: Graph, class_products: Tensor) -> None:
         # (X Xᵀ)^(-1/2) X has orthonormal rows. The inverse root of a block keeps its classes apart.
         values, vectors = torch.linalg.eigh(class_products)
-        scales = values.clamp(min=LEAST_EIGENVALUE).rsqrt() * (values > LEAST_EIGENVALUE)
-        spans = graph.times(vectors * scales[:, None] @ vectors.mT * graph.linked, gallery.double())
-        ranks = graph.times(graph.linked.double(), spans.square().sum(1, keepdim=True))
+        is_kept = values > LEAST_EIGENVALUE
+        # The kept eigenvectors have a length of 1, so their squared entries in a class's rows add up to its rank.
+        ranks = graph.by_row(graph.linked.double() @ (vectors.square() * is_kept[:, None]).sum(2, keepdim=True))
         if ranks.max() > gallery.shape[1] - 0.5:
             raise UserError(
                 f"LRC needs fewer images of a person than the {gallery.shape[1]} numbers that describe a face, or "
                 "those images could rebuild any face at all. Keep more components, or use crc."
             )
-        self.spans = spans.to(gallery.dtype)
+        scales = values.clamp(min=LEAST_EIGENVALUE).rsqrt() * is_kept
+        inverse_root = vectors * scales[:, None] @ vectors.mT * graph.linked
+        self.spans = graph.by_row((inverse_root @ gallery[graph.members].double()).to(gallery.dtype))
 
     def forward(self, x: Tensor) -> Tensor:
         # The rows are orthonormal, so the squared length of the probe's projection is the sum of its squared dot
