@@ -64,7 +64,9 @@ class ResidualClassifier(GalleryClassifier):
         It is `‖t‖² - 2 a_c X_c t + a_c X_c X_cᵀ a_cᵀ` under the root, so no rebuilt image is ever formed.
         """
         by_row = codes.T.contiguous()
-        mixed = (self.class_products @ by_row[self.members]).flatten(0, 1)[self.places]
+        # Each row is picked by its block and its seat there, since torch 2.11 cannot export flattening the blocks.
+        seats = self.members.shape[1]
+        mixed = (self.class_products @ by_row[self.members])[self.places // seats, self.places % seats]
         return self.unexplained(by_row * (2 * inner(self.gallery, probes) - mixed))
 
     def unexplained(self, explained: Tensor) -> Tensor:
