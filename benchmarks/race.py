@@ -6,7 +6,13 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from sklearn.neighbors import NearestNeighbors
+
 from benchmarks.harness import duration, header, row, timed, verdict
+
+# On its first search, scikit-learn notes which BLAS libraries are loaded. If those of faiss or SPAMS are among them, it
+# stops limiting its own library's threads, and its searches take up to seven times as long. So it searches first.
+NearestNeighbors(n_neighbors=1, algorithm="brute").fit([[0.0], [1.0]]).kneighbors([[0.0]])
 
 
 class Race(NamedTuple):
