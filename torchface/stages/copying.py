@@ -1,7 +1,7 @@
 """Deep copies of a user's module, including the two kinds of attribute that `copy.deepcopy` gets wrong."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CellType, FunctionType
@@ -44,8 +44,14 @@ def _held_values(module: nn.Module) -> Iterator[Any]:
     for layer in module.modules():
         for value in vars(layer).values():
             yield value
-            if isinstance(value, dict | list | tuple):
-                yield from value.values() if isinstance(value, dict) else value
+            yield from _items_of(value)
+
+
+def _items_of(value: Any) -> Iterable[Any]:
+    """What a dict, list or tuple holds. Any other value holds nothing."""
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()
 
 
 def _is_container(value: Any) -> bool:
@@ -69,8 +75,7 @@ def _redirect_functions(attributes: dict[str, Any], copied_layers: dict[int, nn.
     """Points the functions among a layer's attributes, and in its dicts, lists and tuples, at the copied layers."""
     redirected = partial(_redirected, copied_layers=copied_layers)
     for name, value in attributes.items():
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-        if not any(isinstance(item, FunctionType) for item in items):
+        if not any(isinstance(item, FunctionType) for item in (value, *_items_of(value))):
             continue
         if isinstance(value, dict):
             value.update({key: redirected(item) for key, item in value.items()})
